@@ -1,0 +1,1 @@
+"""Accuracy metrics, comparisons and per-lobe measurements. Imports no torch."""

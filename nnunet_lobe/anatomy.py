@@ -1,0 +1,96 @@
+"""The five lobes, the four fissures between them, and how other tools number the lobes."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from nnunet_lobe.errors import LobeError
+
+
+class _Structure(IntEnum):
+    @property
+    def key(self) -> str:
+        """The name in dataset.json, JSON and CSV files."""
+        return self.name.lower()
+
+    @property
+    def title(self) -> str:
+        """The name in text for people."""
+        return self.key.replace("_", " ")
+
+
+class Lobe(_Structure):
+    LEFT_UPPER = 1
+    LEFT_LOWER = 2
+    RIGHT_UPPER = 3
+    RIGHT_MIDDLE = 4
+    RIGHT_LOWER = 5
+
+
+class Fissure(_Structure):
+    LEFT_OBLIQUE = 1
+    RIGHT_HORIZONTAL = 2
+    RIGHT_OBLIQUE_UPPER = 3
+    RIGHT_OBLIQUE_LOWER = 4
+
+
+FISSURE_LOBES = {
+    Fissure.LEFT_OBLIQUE: (Lobe.LEFT_UPPER, Lobe.LEFT_LOWER),
+    Fissure.RIGHT_HORIZONTAL: (Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE),
+    Fissure.RIGHT_OBLIQUE_UPPER: (Lobe.RIGHT_UPPER, Lobe.RIGHT_LOWER),
+    Fissure.RIGHT_OBLIQUE_LOWER: (Lobe.RIGHT_MIDDLE, Lobe.RIGHT_LOWER),
+}
+LUNG_LOBES = {
+    "left": (Lobe.LEFT_UPPER, Lobe.LEFT_LOWER),
+    "right": (Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE, Lobe.RIGHT_LOWER),
+}
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """The values that a tool writes for the five lobes, in the order of `Lobe`."""
+
+    name: str
+    values: tuple[int, ...]
+
+
+LUNGMASK = Numbering("lungmask", (1, 2, 3, 4, 5))
+TOTALSEGMENTATOR = Numbering("totalsegmentator", (10, 11, 12, 13, 14))
+CIP = Numbering("cip", (7, 8, 4, 5, 6))
+LOLA11 = Numbering("lola11", (10, 11, 20, 21, 22))
+NUMBERINGS = {numbering.name: numbering for numbering in (LUNGMASK, TOTALSEGMENTATOR, CIP, LOLA11)}
+
+
+def parse_numbering(text: str) -> Numbering:
+    """A numbering from its name, or from five integers separated by commas or spaces."""
+    if named := NUMBERINGS.get(text.strip().lower()):
+        return named
+    words = text.replace(",", " ").split()
+    values = tuple(int(word) for word in words if word.isdecimal())
+    if not len(words) == len(set(values)) == len(Lobe) or not 0 < min(values) <= max(values) < 2**16:
+        raise LobeError(
+            f"{text!r} is not a numbering. Use one of {', '.join(NUMBERINGS)}, or five different integers "
+            f"from 1 to 65535 for {', '.join(lobe.title for lobe in Lobe)}, such as 1,2,3,4,5."
+        )
+    return Numbering(",".join(map(str, values)), values)
+
+
+def lobe_ids(dataset_labels: dict[str, object]) -> tuple[int, ...]:
+    """The values of the five lobes, in the order of `Lobe`, from the "labels" of an nnU-Net dataset.json."""
+    if any(isinstance(value, list | tuple) and len(value) > 1 for value in dataset_labels.values()):
+        raise LobeError("dataset.json defines regions (labels with several values). Give each lobe one value.")
+    found: dict[frozenset[str], int] = {}
+    for name, value in dataset_labels.items():
+        # "left_upper", "Left Upper Lobe" and TotalSegmentator's "lung_upper_lobe_left" all name one lobe.
+        words = frozenset(name.lower().replace("_", " ").replace("-", " ").split()) - {"lung", "lobe"}
+        found[words] = int(str(value[0] if isinstance(value, list | tuple) else value))
+    ids = []
+    for lobe in Lobe:
+        abbreviation = "".join(word[0] for word in lobe.key.split("_")) + "l"
+        value = found.get(frozenset(lobe.key.split("_")), found.get(frozenset([abbreviation])))
+        if value is None:
+            raise LobeError(
+                f"dataset.json has no label for the {lobe.title} lobe; its labels are {', '.join(dataset_labels)}. "
+                f"Name the lobes {', '.join(lobe.key for lobe in Lobe)}."
+            )
+        ids.append(value)
+    return tuple(ids)

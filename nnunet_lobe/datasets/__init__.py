@@ -1,0 +1,1 @@
+"""Turn public and private sources into nnU-Net datasets, and audit their labels."""

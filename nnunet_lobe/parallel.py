@@ -1,0 +1,35 @@
+"""Run one function over many cases, with a progress bar."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Each worker holds a whole scan, so memory limits their number before the cores do.
+MAX_DEFAULT_WORKERS = 8
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which under Slurm is fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_parallel(
+    function: Callable[[Item], Result], items: Sequence[Item], description: str, *, workers: int | None = None
+) -> list[Result]:
+    """Results in the order of `items`; the first error cancels the work that has not started.
+
+    Threads, because ITK, NumPy and torch release the GIL, and callers then need no `__main__` guard.
+    """
+    pool = ThreadPoolExecutor(workers or min(usable_cores(), MAX_DEFAULT_WORKERS))
+    try:
+        results = pool.map(function, items)
+        return list(track(results, description, total=len(items), console=Console(stderr=True)))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Read and write CT and label maps, and reason about their geometry. Imports no torch."""

@@ -1,0 +1,1 @@
+"""The nnU-Net side: settings, plans, sampling and trainers."""

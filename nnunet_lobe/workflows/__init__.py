@@ -1,0 +1,1 @@
+"""Jobs that chain several packages: a cohort, an experiment, the demo."""
