@@ -1,7 +1,15 @@
 """Orientation and grids. Arrays are (z, y, x); SimpleITK sizes and spacings are (x, y, z)."""
 
+import itertools
+
 import numpy as np
 import SimpleITK as sitk
+
+from nnunet_lobe.errors import LobeError
+
+# Two grids are the same when no voxel centre is further than this from its partner, along any axis. Headers
+# rounded to a few digits stay well inside it; a half-voxel shift between two tools' conventions does not.
+GRID_TOLERANCE_VOXELS = 0.3
 
 
 def canonical(image: sitk.Image) -> sitk.Image:
@@ -17,3 +25,67 @@ def image_like(array: np.ndarray, reference: sitk.Image) -> sitk.Image:
     image = sitk.GetImageFromArray(array)
     image.CopyInformation(reference)
     return image
+
+
+def affine_of(image: sitk.Image) -> np.ndarray:
+    """The 4×4 matrix from an index (x, y, z) to a position in mm, LPS."""
+    affine = np.eye(4)
+    affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    affine[:3, 3] = image.GetOrigin()
+    return affine
+
+
+def place(image: sitk.Image, affine: np.ndarray) -> sitk.Image:
+    """Give the image the geometry of an `affine_of` matrix, in place."""
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((affine[:3, :3] / spacing).ravel().tolist())
+    image.SetOrigin(affine[:3, 3].tolist())
+    return image
+
+
+def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...] | None:
+    """The slices that hold every non-zero voxel and `margin` more on each side, or None if there is none."""
+    box = []
+    for length in mask.shape:
+        filled = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))))
+        if not filled.size:
+            return None
+        first, last = int(filled[0]), int(filled[-1])
+        box.append(slice(max(first - margin, 0), min(last + 1 + margin, length)))
+        mask = mask[first : last + 1].any(axis=0)
+    return tuple(box)
+
+
+def match_grid(labels: sitk.Image, reference: sitk.Image, *, what: str) -> sitk.Image:
+    """`labels` on the grid of `reference`, if both cover the same voxels in any axis order or flip."""
+    to_labels = np.linalg.solve(affine_of(labels), affine_of(reference))
+    order = np.abs(to_labels[:3, :3]).argmax(axis=0).tolist()
+    size = np.array(reference.GetSize())
+    if sorted(order) != [0, 1, 2] or [labels.GetSize()[axis] for axis in order] != size.tolist():
+        raise _mismatch(what, "their sizes differ", labels, reference)
+
+    flipped = to_labels[order, range(3)] < 0
+    corners = np.array(list(itertools.product((0, 1), repeat=3))) * (size - 1)
+    found = (corners @ to_labels[:3, :3].T + to_labels[:3, 3])[:, order]
+    error = np.abs(found - np.where(flipped, size - 1 - corners, corners))
+    if not error.max() <= GRID_TOLERANCE_VOXELS:
+        error_mm = np.linalg.norm(error * reference.GetSpacing(), axis=1).max()
+        raise _mismatch(what, f"their voxels lie up to {error_mm:.1f} mm apart", labels, reference)
+
+    if order == [0, 1, 2] and not flipped.any() and np.array_equal(affine_of(labels), affine_of(reference)):
+        return sitk.Image(labels)
+    array = sitk.GetArrayViewFromImage(labels).T.transpose(order)
+    return image_like(np.flip(array, np.flatnonzero(flipped).tolist()).T, reference)
+
+
+def _mismatch(what: str, cause: str, labels: sitk.Image, reference: sitk.Image) -> LobeError:
+    return LobeError(
+        f"{what}: the grids do not match, as {cause} ({_describe(labels)}, against {_describe(reference)}). "
+        "Check that both come from the same scan; if so, resample the label map onto the other's grid."
+    )
+
+
+def _describe(image: sitk.Image) -> str:
+    size, spacing = ("×".join(f"{n:.4g}" for n in numbers) for numbers in (image.GetSize(), image.GetSpacing()))
+    return f"{size} voxels of {spacing} mm from ({', '.join(f'{n:.1f}' for n in image.GetOrigin())})"

@@ -1,0 +1,107 @@
+"""Find the aerated lungs on a coarse grid, by their density and by the body around them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.geometry import affine_of, canonical, image_like, place, spacing_zyx
+
+COARSE_SPACING_MM = 3.0
+AIR_HU = -1024
+TISSUE_HU = -400
+# Vessels and septa keep even emphysematous lung above this on average; room air and most bowel gas are below.
+PARENCHYMA_HU = -965
+MIN_PARENCHYMA_ML = 25.0
+# A lung's wall is nearly all thick tissue. A table's or mattress's is thin shell, or the patient on one side only.
+MIN_WALL_SHARE = 0.65
+MIN_SHARE_OF_LARGEST = 0.02
+
+_CROSS = ndimage.generate_binary_structure(3, 1)
+_IN_PLANE = _CROSS & np.array([False, True, False])[:, None, None]
+
+
+@dataclass(frozen=True)
+class Lungs:
+    """`mask` (0 or 1, large airways included) and `ct` share a coarse RAS grid that spans the scan."""
+
+    mask: sitk.Image
+    ct: sitk.Image
+
+    @property
+    def volume_ml(self) -> float:
+        return float(np.count_nonzero(sitk.GetArrayViewFromImage(self.mask)) * np.prod(self.mask.GetSpacing()) / 1000)
+
+    def box(self, image: sitk.Image, margin_mm: float = 0.0) -> tuple[slice, slice, slice]:
+        """The lungs and a margin, in the array of any image that shares the scan's physical space."""
+        to_image = np.linalg.solve(affine_of(image), affine_of(self.mask))
+        points = to_image[:3, :3] @ np.array(np.nonzero(sitk.GetArrayViewFromImage(self.mask))[::-1]) + to_image[:3, 3:]
+        # Lung may reach as far as the next coarse sample.
+        reach = np.abs(to_image[:3, :3]).sum(axis=1) + margin_mm / np.array(image.GetSpacing())
+        starts = np.clip(np.floor(points.min(axis=1) - reach + 1e-3), 0, image.GetSize())
+        stops = np.clip(np.ceil(points.max(axis=1) + reach - 1e-3) + 1, 0, image.GetSize())
+        x, y, z = (slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
+        return z, y, x
+
+
+def find_lungs(image: sitk.Image, *, what: str = "The scan") -> Lungs:
+    ct = _coarse(image)
+    hu = sitk.GetArrayViewFromImage(ct)
+    air = hu < TISSUE_HU
+    parenchyma = ndimage.binary_erosion(air, _IN_PLANE) & (ndimage.uniform_filter(hu, (1, 3, 3)) > PARENCHYMA_HU)
+    regions, _ = ndimage.label(_inner_air(air, parenchyma))
+    chosen = _choose(regions, air, parenchyma, voxel_ml=float(np.prod(spacing_zyx(ct))) / 1000)
+    if not chosen:
+        raise LobeError(
+            f"{what} shows no lungs: no region inside a body has the density of aerated lung. "
+            "Give a CT that covers the chest, with the right voxel spacing in its header."
+        )
+    return Lungs(image_like(np.isin(regions, chosen).astype(np.uint8), ct), ct)
+
+
+def _coarse(image: sitk.Image) -> sitk.Image:
+    """Samples from face to face of the scan, the same ones in whatever order its voxels are stored."""
+    affine = affine_of(image)
+    samples = []
+    for axis, (size, spacing) in enumerate(zip(image.GetSize(), image.GetSpacing(), strict=True)):
+        count = min(size, max(2, round((size - 1) * spacing / COARSE_SPACING_MM) + 1))
+        indices = np.rint(np.linspace(0, size - 1, count)).astype(np.intp)
+        forwards = affine[np.abs(affine[:3, axis]).argmax(), axis] > 0
+        samples.append(indices if forwards else size - 1 - indices[::-1])
+        affine[:3, axis] *= (size - 1) / (count - 1) if count > 1 else 1
+    hu = sitk.GetArrayViewFromImage(image)[np.ix_(*samples[::-1])].astype(np.float32)
+    return canonical(place(sitk.GetImageFromArray(np.fmax(hu, AIR_HU)), affine))
+
+
+def _inner_air(air: np.ndarray, parenchyma: np.ndarray) -> np.ndarray:
+    # Slice by slice, because the airways join the lungs to the room.
+    pockets, count = ndimage.label(air, _IN_PLANE)
+    is_open = np.zeros(count + 1, dtype=bool)
+    is_open[pockets[:, [0, -1]]] = is_open[pockets[:, :, [0, -1]]] = True
+    reaches_edge = is_open[pockets] & air
+    # A tight field of view opens a lung to the edge too, and then only its density tells it from the room.
+    cut_lung = ndimage.binary_opening(reaches_edge & parenchyma, _IN_PLANE)
+    return air & (~reaches_edge | ndimage.binary_dilation(cut_lung, _IN_PLANE, iterations=2))
+
+
+def _choose(regions: np.ndarray, air: np.ndarray, parenchyma: np.ndarray, *, voxel_ml: float) -> list[int]:
+    amounts = np.bincount(regions[parenchyma], minlength=1) * voxel_ml
+    amounts[0] = 0
+    body = ndimage.binary_opening(~air, _IN_PLANE)
+    boxes = ndimage.find_objects(regions)
+    chosen: list[int] = []
+    for region in np.argsort(-amounts, kind="stable").tolist():
+        if amounts[region] < (MIN_SHARE_OF_LARGEST * amounts[chosen[0]] if chosen else MIN_PARENCHYMA_ML):
+            break
+        box = tuple(slice(max(side.start - 2, 0), side.stop + 2) for side in boxes[region - 1])
+        inside = regions[box] == region
+        filled = ndimage.binary_dilation(inside, _IN_PLANE)
+        wall = ndimage.binary_dilation(filled, _IN_PLANE) & ~filled
+        if np.count_nonzero(body[box] & wall) <= MIN_WALL_SHARE * np.count_nonzero(wall):
+            continue
+        level = box[0].start + np.nonzero(inside)[0].mean()
+        if not chosen or boxes[chosen[0] - 1][0].start <= level < boxes[chosen[0] - 1][0].stop:
+            chosen.append(region)
+    return chosen
