@@ -6,13 +6,15 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from nnunet_lobe.anatomy import LUNGMASK, Numbering
+from nnunet_lobe.anatomy import LUNGMASK, TOTALSEGMENTATOR, Numbering
 from nnunet_lobe.datasets.audit import Audit, audit_lobes
 from nnunet_lobe.datasets.tang import series_in
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.parallel import map_parallel
-from nnunet_lobe.scans.labels import read_label_map, to_lobes, unknown_values
+from nnunet_lobe.scans.labels import read_label_map, read_lobes, to_lobes, unknown_values
 from nnunet_lobe.scans.names import case_name, files_by_case
+
+MAX_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,32 @@ class FileAudit:
     path: Path
     audit: Audit
     patient: str | None
+    decoded: bool
+
+    def to_json(self) -> dict[str, object]:
+        return vars(self.audit) | {"file": str(self.path)} | ({"patient": self.patient} if self.patient else {})
+
+
+def read_numbered(path: Path, numbering: Numbering) -> sitk.Image:
+    """The file's values as they are, unless `numbering` evidently does not fit them."""
+    label_map = read_label_map(path)
+    if unknown_values(label_map, numbering):
+        read_lobes(path, numbering)  # its error names the numbering that fits
+    return label_map
 
 
 def decode_and_audit(label_map: sitk.Image, numbering: Numbering, *, what: str) -> tuple[sitk.Image, Audit]:
-    """The lobes in our numbering, and their audit. A numbering that evidently does not fit is an error."""
+    """The lobes in our numbering, and their audit. `what` names the map at the start of a sentence."""
     lobes = to_lobes(label_map, numbering)
     audit = audit_lobes(lobes)
     if unknown := unknown_values(label_map, numbering):
-        audit.problems.insert(0, f"Unknown values, taken for background: {unknown}.")
+        listed = ", ".join(f"{value} ({voxels} voxels)" for value, voxels in list(unknown.items())[:MAX_LISTED])
+        # TotalSegmentator keeps a hundred other structures in the same map.
+        other_organs = numbering == TOTALSEGMENTATOR and len(unknown) > MAX_LISTED
+        (audit.notes if other_organs else audit.problems).append(
+            f"{what} holds unknown values, which count as background: {listed}"
+            + (f" and {len(unknown) - MAX_LISTED} more." if len(unknown) > MAX_LISTED else ".")
+        )
     return lobes, audit
 
 
@@ -45,9 +65,10 @@ def audit_files(labels: Path, *, numbering: Numbering = LUNGMASK, workers: int |
 
 
 def _audit_file(path: Path, *, numbering: Numbering) -> FileAudit:
-    try:
-        audit = decode_and_audit(read_label_map(path), numbering, what=path.name)[1]
-    except LobeError as error:
-        audit = Audit([str(error)])
     series = series_in(path.name)
-    return FileAudit(path, audit, series.patient if series else None)
+    patient = series.patient if series else None
+    try:
+        _, audit = decode_and_audit(read_numbered(path, numbering), numbering, what="The map")
+    except LobeError as error:
+        return FileAudit(path, Audit([str(error)]), patient, decoded=False)
+    return FileAudit(path, audit, patient, decoded=True)

@@ -1,0 +1,143 @@
+"""`nnunet-lobe convert`: make an nnU-Net dataset."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nnunet_lobe.anatomy import parse_numbering
+from nnunet_lobe.cli.options import NUMBERING_HELP, NumberingOption, WorkersOption
+
+if TYPE_CHECKING:
+    from nnunet_lobe.datasets.raw import Conversion
+
+DatasetId = Annotated[int, typer.Option(help="A free nnU-Net dataset id, such as 501.")]
+Name = Annotated[str, typer.Option(help="The dataset's name: Dataset<id>_<name>.")]
+SkipFlagged = Annotated[bool, typer.Option("--skip-flagged", help="Leave out cases in which the audit finds problems.")]
+Seed = Annotated[int, typer.Option(help="Seed of every random choice.")]
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Make a dataset in nnUNet_raw.", no_args_is_help=True, rich_markup_mode=None)
+    for command in (luna16, stlb, totalsegmentator, phantoms):
+        group.command()(command)
+    app.add_typer(group, name="convert")
+
+
+def luna16(
+    images: Annotated[Path, typer.Option(help="Any folder tree with LUNA16 .mhd files or LIDC-IDRI DICOM.")],
+    annotations: Annotated[Path, typer.Option(help="Tang's *_LobeSegmentation.nrrd files, or a folder above them.")],
+    dataset_id: DatasetId,
+    name: Name = "LUNA16",
+    skip_flagged: SkipFlagged = False,
+    workers: WorkersOption = None,
+) -> None:
+    """The 51 LUNA16 scans with lobe labels by Tang et al., in their published split."""
+    from nnunet_lobe.datasets.luna16 import convert_luna16
+
+    _show(
+        convert_luna16(
+            images, annotations, dataset_id=dataset_id, name=name, skip_flagged=skip_flagged, workers=workers
+        )
+    )
+
+
+def stlb(
+    images: Annotated[Path, typer.Option(help="A folder of scans: NIfTI, NRRD, MHA, or one DICOM folder each.")],
+    labels: Annotated[Path, typer.Option(help="A folder of label maps, named like the scans.")],
+    dataset_id: DatasetId,
+    numbering: NumberingOption = "lungmask",
+    split: Annotated[
+        Path | None, typer.Option(help="A CSV with columns case and split (train, val, test), group, or both.")
+    ] = None,
+    seed: Seed = 0,
+    name: Name = "STLB",
+    skip_flagged: SkipFlagged = False,
+    workers: WorkersOption = None,
+) -> None:
+    """Your own scans and label maps, split 123:42:42 as the paper's STLB, or as a CSV says."""
+    from nnunet_lobe.datasets.stlb import convert_stlb
+
+    _show(
+        convert_stlb(
+            images,
+            labels,
+            dataset_id=dataset_id,
+            numbering=parse_numbering(numbering),
+            split=split,
+            seed=seed,
+            name=name,
+            skip_flagged=skip_flagged,
+            workers=workers,
+        )
+    )
+
+
+def totalsegmentator(
+    root: Annotated[Path, typer.Option(help="The unpacked dataset: meta.csv, s0000, s0001, ...")],
+    dataset_id: DatasetId,
+    name: Name = "TotalSegmentatorLobes",
+    skip_flagged: SkipFlagged = False,
+    workers: WorkersOption = None,
+) -> None:
+    """The scans of the TotalSegmentator dataset that hold both lungs whole."""
+    from nnunet_lobe.datasets.totalsegmentator import convert_totalsegmentator
+
+    _show(convert_totalsegmentator(root, dataset_id=dataset_id, name=name, skip_flagged=skip_flagged, workers=workers))
+
+
+def phantoms(
+    dataset_id: DatasetId,
+    labels: Annotated[Path | None, typer.Option(help="Render these lobe maps instead of generated ones.")] = None,
+    numbering: Annotated[
+        str | None, typer.Option(help=f"Of --labels: {NUMBERING_HELP} Default: cip for Tang's files, else lungmask.")
+    ] = None,
+    cases: Annotated[int | None, typer.Option(help="Maps for training and validation. Default: 20, or all.")] = None,
+    test_cases: Annotated[int | None, typer.Option(help="Further maps, for testing.")] = None,
+    variants: Annotated[int | None, typer.Option(help="Scans per training map of --labels.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="A map of --labels to leave out. Repeat for more.")] = None,
+    spacing_mm: Annotated[float, typer.Option("--spacing-mm", "--spacing", help="Voxel size.")] = 3.0,
+    seed: Seed = 0,
+    name: Annotated[str | None, typer.Option(help="The dataset's name: Dataset<id>_<name>.")] = None,
+    workers: WorkersOption = None,
+) -> None:
+    """CT scans rendered from lobe maps, generated or real."""
+    from nnunet_lobe.datasets.phantoms import convert_phantoms
+
+    _show(
+        convert_phantoms(
+            dataset_id,
+            cases=cases,
+            test_cases=test_cases,
+            spacing_mm=spacing_mm,
+            seed=seed,
+            labels=labels,
+            numbering=parse_numbering(numbering) if numbering else None,
+            variants=variants,
+            exclude=exclude or (),
+            name=name,
+            workers=workers,
+        )
+    )
+
+
+def _show(report: "Conversion") -> None:
+    for title, reasons in (("Missing", report.missing), ("Left out", report.left_out)):
+        for reason, count in Counter(reasons.values()).items():
+            names = ", ".join(name for name in reasons if reasons[name] == reason)
+            print(f"{title} ({count}): {reason}\n  {names}")
+    flagged = [name for name in report.splits if report.audits[name].problems]
+    for name in report.splits:
+        for kind, remarks in (("PROBLEM", report.audits[name].problems), ("note", report.audits[name].notes)):
+            for remark in remarks:
+                print(f"{name}: {kind}: {remark}")
+    if flagged:
+        print(f"Kept despite problems: {', '.join(flagged)}. The option --skip-flagged leaves such cases out.")
+    for notice in report.notices:
+        print(notice)
+    counts = Counter(report.splits.values())
+    print(
+        f"Wrote {report.folder}: {counts['train']} training, {counts['val']} validation, {counts['test']} test cases."
+    )
+    print(f"Next: nnunet-lobe plan {int(report.folder.name.removeprefix('Dataset')[:3])}")

@@ -1,0 +1,142 @@
+"""LUNA16 with the lobe labels of Tang et al.: scans found by series UID, cases named by LIDC-IDRI patient."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from nnunet_lobe.anatomy import CIP
+from nnunet_lobe.datasets.audit import Audit
+from nnunet_lobe.datasets.label_maps import read_numbered
+from nnunet_lobe.datasets.raw import Case, Conversion, new_dataset_folder, read_ct, write_dataset
+from nnunet_lobe.datasets.tang import labelled_series, series_in
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.names import case_name, image_extension, is_litter
+from nnunet_lobe.scans.sources import ScanSource, find_scans
+
+CREDIT = (
+    "Scans: LIDC-IDRI and LUNA16, CC BY 3.0. "
+    "Lobe labels: Tang, Zhang and Xie, ISBI 2019, CC BY-NC-SA 4.0 (non-commercial)."
+)
+ANNOTATION_SUFFIX = "_lobesegmentation"
+# LUNA16 comes with lung masks whose files are named exactly like the scans.
+LUNG_MASK_FOLDER = "seg-lungs"
+FILES_PER_PROBE = 40  # no series of the 51 has fewer than 113 slices
+
+
+def convert_luna16(
+    images: Path,
+    annotations: Path,
+    *,
+    dataset_id: int,
+    name: str = "LUNA16",
+    skip_flagged: bool = False,
+    workers: int | None = None,
+) -> Conversion:
+    """Convert those of the 51 cases that have both a scan and an annotation."""
+    new_dataset_folder(dataset_id, name)
+    labels = _find_annotations(annotations)
+    scans = _find_series(images, set(labels))
+    cases, missing = [], {}
+    for uid, series in labelled_series().items():
+        if uid in scans:
+            load = partial(_load, scans[uid], labels[uid], remarks := Audit())
+            cases.append(Case(series.patient, load, series.split, numbering=CIP, remarks=remarks))
+        else:
+            missing[series.patient] = f"no scan under {images}" if uid in labels else f"no annotation in {annotations}"
+    if not cases:
+        raise LobeError(
+            f"{images} holds none of the {len(labels)} annotated series, as <series UID>.mhd with its .raw or as "
+            "DICOM. Unpack LUNA16's subsets there, or download the series as docs/datasets.md shows."
+        )
+    return write_dataset(
+        cases,
+        dataset_id=dataset_id,
+        name=name,
+        source="luna16",
+        description=CREDIT,
+        skip_flagged=skip_flagged,
+        missing=missing,
+        workers=workers,
+    )
+
+
+def _load(copies: list[Path | ScanSource], labels: Path, remarks: Audit) -> tuple[sitk.Image, sitk.Image]:
+    """The first copy of the series that is a readable CT; a tree may also hold masks under the same UID."""
+    errors = []
+    for copy in copies:
+        try:
+            ct = read_ct(copy, remarks)
+        except LobeError as error:
+            errors.append(error)
+        else:
+            return ct, read_numbered(labels, CIP)
+    raise errors[0]
+
+
+def _walk(root: Path) -> Iterator[list[Path]]:
+    """The files of each folder, through links, which is how large collections are often put together."""
+    if not root.is_dir():
+        raise LobeError(f"{root} is not a folder. Check the path, and unpack archives first.")
+    seen = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not is_litter(name) and LUNG_MASK_FOLDER not in name)
+        yield [Path(folder, name) for name in sorted(names) if not is_litter(name)]
+
+
+def _find_annotations(root: Path) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in (path for files in _walk(root) for path in files if image_extension(path)):
+        series = series_in(path.name)
+        if series and case_name(path).lower().endswith(ANNOTATION_SUFFIX):
+            first = found.setdefault(series.uid, path)
+            if first != path and first.read_bytes() != path.read_bytes():
+                raise LobeError(f"{first} and {path} both label {series.patient}. Give the folder of one of them.")
+    if not found:
+        raise LobeError(
+            f"{root} holds no <series UID>_LobeSegmentation.nrrd. Give the folder `annotations` of Tang et al.; "
+            "for label maps of your own, use `convert stlb`."
+        )
+    return found
+
+
+def _find_series(root: Path, wanted: set[str]) -> dict[str, list[Path | ScanSource]]:
+    found: dict[str, list[Path | ScanSource]] = {}
+    folders = list(_walk(root))
+    for path in (path for files in folders for path in files):
+        if image_extension(path) and case_name(path) in wanted and _has_voxels(path):
+            found.setdefault(case_name(path), []).append(path)
+        elif path.suffix.lower() == ".zip" and path.stem in wanted:
+            found.setdefault(path.stem, []).append(path)
+    for files in folders:
+        # A sample of the headers, because the whole of LIDC-IDRI has a quarter of a million files.
+        sample = [path for path in files if not image_extension(path) and path.suffix not in (".raw", ".xml")]
+        uids = {_series_uid(path) for path in sample[::FILES_PER_PROBE] + sample[-1:]} if wanted - set(found) else set()
+        for uid in sorted(wanted & uids):
+            found.setdefault(uid, []).extend(find_scans([files[0].parent], series=uid))
+    return found
+
+
+def _has_voxels(path: Path) -> bool:
+    """False for a header whose data file has not been downloaded."""
+    if image_extension(path) != ".mhd":
+        return True
+    data_file = re.search(rb"^ElementDataFile\s*=\s*(.+?)\s*$", path.read_bytes(), re.MULTILINE)
+    return not data_file or data_file[1] == b"LOCAL" or (path.parent / os.fsdecode(data_file[1])).exists()
+
+
+def _series_uid(path: Path) -> str:
+    import pydicom  # slow to import, and LUNA16's own files do not need it
+
+    try:
+        header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+    except Exception:  # any other kind of file, on which pydicom fails in many ways
+        return ""
+    return str(header.get("SeriesInstanceUID", ""))
