@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.geometry import bounding_box, canonical, spacing_zyx
 
 Spacing = float | tuple[float, float, float]
 
 RAS_DIRECTION = (-1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 0.0, 0.0, 1.0)
 # Finer than this, a chest no longer fits in memory; coarser, a lobe is a handful of voxels.
-SPACING_RANGE_MM = (0.5, 10.0)
+SPACING_RANGE_MM = (0.6, 12.0)
 
 
 def spacing_array(spacing_mm: Spacing) -> np.ndarray:
@@ -64,11 +65,51 @@ class Grid:
             weights.append(weight / np.linalg.norm(weight, axis=1, keepdims=True))
         return _expand(rng.standard_normal([w.shape[1] for w in weights], dtype=np.float32), weights)
 
+    def coarser(self, spacing_mm: float) -> tuple["Grid", np.ndarray]:
+        """A grid of about that spacing, for work that needs no detail, and how many voxels make one of its own."""
+        step = np.maximum(np.rint(spacing_mm / self.spacing_mm), 1).astype(int)
+        return Grid(tuple(-(-np.array(self.shape) // step)), self.spacing_mm * step), step
+
+    def pool(self, fine: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """An array from the grid that this one was made `coarser` from, averaged onto this one."""
+        weights = [_tent(size, coarse, k).T for size, coarse, k in zip(fine.shape, self.shape, step, strict=True)]
+        return _expand(fine.astype(np.float32), [w / w.sum(axis=1, keepdims=True) for w in weights])
+
+    def enlarge(self, coarse: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """An array from a `coarser` grid, interpolated onto this one."""
+        weights = [_tent(*sizes) for sizes in zip(self.shape, coarse.shape, step, strict=True)]
+        return _expand(coarse.astype(np.float32), weights)
+
     def image(self, array: np.ndarray) -> sitk.Image:
         image = sitk.GetImageFromArray(array)
         image.SetSpacing(self.spacing_mm[::-1].tolist())
         image.SetDirection(RAS_DIRECTION)
         return image
+
+
+def random_streams(seed: int, purpose: str, count: int = 1) -> list[np.random.Generator]:
+    """Independent generators, also for a negative seed."""
+    return np.random.default_rng([seed % 2**64, *purpose.encode()]).spawn(count)
+
+
+def upright(lobes: sitk.Image) -> tuple[sitk.Image, np.ndarray, Grid]:
+    """The image in RAS, a copy of its voxels, and its grid."""
+    image = canonical(lobes)
+    labels = sitk.GetArrayFromImage(image)
+    return image, labels, Grid(labels.shape, np.array(spacing_zyx(image)))
+
+
+def bounds(mask: np.ndarray) -> tuple[slice, ...]:
+    box = bounding_box(mask)
+    if box is None:
+        raise LobeError("The lobe map is empty, so there is nothing to render. Check its numbering.")
+    return box
+
+
+def _tent(fine: int, coarse: int, step: int) -> np.ndarray:
+    """(fine, coarse) weights of linear interpolation."""
+    position = np.minimum(np.arange(fine) / step, coarse - 1)
+    return np.maximum(1 - np.abs(position[:, None] - np.arange(coarse)), 0).astype(np.float32)
 
 
 def _expand(knots: np.ndarray, weights: list[np.ndarray]) -> np.ndarray:

@@ -4,17 +4,17 @@ import numpy as np
 import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import Lobe
-from nnunet_lobe.datasets.phantoms.grid import Grid, Spacing, spacing_array
+from nnunet_lobe.datasets.phantoms.chest import LEFT, RIGHT
+from nnunet_lobe.datasets.phantoms.grid import Grid, Spacing, random_streams, spacing_array
 
 # Room around the lungs for the chest wall, (z, y, x).
 MARGIN_MM = np.array([14.0, 30.0, 26.0])
-LEFT, RIGHT = -1, 1
 
 
 def generate_lobes(seed: int, *, spacing_mm: Spacing = 3.0) -> sitk.Image:
     """A plausible map of the five lobes, in RAS, with room for a body around it."""
     spacing = spacing_array(spacing_mm)
-    rng = np.random.default_rng([seed, 0])
+    [rng] = random_streams(seed, "shapes")
     size = rng.uniform(0.92, 1.08)
     height, half_depth, half_width = size * rng.uniform([170, 78, 122], [215, 98, 145])
     recess = rng.uniform(45, 65)

@@ -1,0 +1,135 @@
+"""Everything around the lungs, in HU."""
+
+import numpy as np
+
+from nnunet_lobe.datasets.phantoms.chest import Chest, paint, ramp
+
+AIR_HU = -1000.0
+
+
+def draw_body(chest: Chest, blood_hu: float, rng: np.random.Generator) -> np.ndarray:
+    """The body without its lungs, which are laid over it afterwards."""
+    wall_mm, under_lung, near_lung = _cage(chest)
+    fat_hu, muscle_hu = rng.uniform(-120, -80), rng.uniform(30, 60)
+    hu = np.full(chest.grid.shape, fat_hu, np.float32)
+    blotches = chest.grid.noise(rng, (34, 15, 15))
+    _muscles(hu, chest, wall_mm, blotches, muscle_hu, rng)
+    _organs(hu, chest, wall_mm, under_lung, near_lung, blood_hu, rng)
+    # Pleura, intercostal muscle and diaphragm: real lungs seldom border on plain fat.
+    paint(hu, ramp(near_lung + 0.04 * blotches, 0.1, 0.35), muscle_hu - rng.uniform(0, 40))
+    _bones(hu, chest, wall_mm, blotches, rng)
+    _outside(hu, chest, wall_mm, rng)
+    return hu
+
+
+def _cage(chest: Chest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Signed distance from the lungs' convex hull, left open below; shade under the lungs; nearness to them."""
+    coarse, step = chest.grid.coarser(7.0)
+    count = 200
+    up = np.linspace(-0.12, 1, count)
+    angle = np.arange(count) * np.pi * (3 - 5**0.5)
+    normals = np.stack([up, *(np.sqrt(1 - up**2) * [np.sin(angle), np.cos(angle)])]).astype(np.float32)
+    # The sampled points stop a little short of the pleura.
+    reach = (chest.points.astype(np.float32) @ normals).max(axis=0) + 1.5
+    z, y, x = coarse.axes()
+    in_plane = (y[0] * normals[1][:, None, None] + x[0] * normals[2][:, None, None]) - reach[:, None, None]
+    wall = np.stack([(in_plane + (height * normals[0])[:, None, None]).max(axis=0) for height in z.ravel()])
+    lung = coarse.pool(chest.lung, step)
+    under = np.maximum.accumulate(lung[::-1])[::-1]
+    wall, under, near = (chest.grid.enlarge(field, step) for field in (wall, under, lung))
+    return wall, under, near
+
+
+def _muscles(
+    hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, blotches: np.ndarray, muscle_hu: float, rng: np.random.Generator
+) -> None:
+    """Sheets of muscle parted by fat, thickest at the shoulders."""
+    z = chest.grid.axes(chest.centre)[0]
+    layers = np.cos(wall_mm * np.float32(2 * np.pi / rng.uniform(16, 24)) + 1.3 * blotches)
+    depth = wall_mm - 28 * ramp(z, 0, chest.high[0]) + 3 * blotches
+    thickness = rng.uniform(12, 26)
+    muscle = ramp(layers, -0.9, -0.4) * ramp(depth, thickness + 1, thickness - 1)
+    paint(hu, muscle * ramp(wall_mm, -3, -1), muscle_hu)
+    # Between the lungs: nodes, oesophagus and veins in fat.
+    paint(hu, ramp(blotches, -0.5, 0.3) * ramp(wall_mm, -1, -3), muscle_hu)
+
+
+def _organs(
+    hu: np.ndarray,
+    chest: Chest,
+    wall_mm: np.ndarray,
+    under_lung: np.ndarray,
+    near_lung: np.ndarray,
+    blood_hu: float,
+    rng: np.random.Generator,
+) -> None:
+    z, y, x = chest.grid.axes(chest.centre)
+    bottom, back, _ = chest.low.tolist()
+    top, front, _ = chest.high.tolist()
+    inside = ramp(wall_mm, -2, -5)
+    lumps = chest.grid.noise(rng, 34)
+    belly = inside * np.maximum(ramp(under_lung, 0.5, 0.8) * (z < 0), ramp(z, 0.6 * bottom, 0.7 * bottom))
+    # The liver fills the right side; on the left, spleen, stomach and bowel lie in fat.
+    paint(hu, belly * ramp(lumps + x / 25 + 2.2 * (x < -45), -0.2, 0.1), 45 + 0.25 * blood_hu)
+    gas = ramp(lumps - ramp(x, -45, 0) * 4 - 40 * near_lung, (level := rng.uniform(0.9, 2.4)), level + 0.15)
+    paint(hu, gas * belly * ramp(wall_mm, -8, -12), AIR_HU)
+
+    heart = ((z - 0.28 * bottom) / 58) ** 2 + ((y - 0.45 * front) / 54) ** 2 + ((x + 16) / 66) ** 2
+    paint(hu, ramp(heart, 1.04, 0.96) * inside, 45 + (blood_hu - 45) * ramp(lumps - 2 * heart, -1.8, -1.2))
+    arch = 0.45 * top
+    for forward, right, radius, start, stop in (
+        (back + 66, -22, 13, bottom - 100, arch),  # descending aorta
+        (0.38 * front, 4, 16, -10, arch),  # ascending aorta
+        (0.25 * front, 27, 9, -30, top),  # superior vena cava
+    ):
+        paint(hu, _disc(y - forward, x - right, radius) * ((start < z) & (z < stop)), blood_hu)
+    paint(hu, _disc(z - arch, x + 12 - 0.3 * y, 13) * ((back + 60 < y) & (y < 0.45 * front)), blood_hu)
+
+
+def _bones(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, blotches: np.ndarray, rng: np.random.Generator) -> None:
+    z, y, x = chest.grid.axes(chest.centre)
+    back, top = float(chest.low[1]), float(chest.high[0])
+    marrow_hu, cortex_hu = rng.uniform(110, 260), rng.uniform(400, 800)
+    pitch = rng.uniform(23, 29)
+
+    def bone(radius: np.ndarray, where: np.ndarray) -> None:
+        """`radius` is 1 on the bone's surface."""
+        paint(hu, ramp(radius, 1.15, 0.85) * where, marrow_hu + (cortex_hu - marrow_hu) * ramp(radius, 0.4, 0.9))
+
+    # Ribs run down towards the front, and end in cartilage before the sternum.
+    off_rib = (z + rng.uniform(0.35, 0.65) * y + rng.uniform(0, pitch)) % pitch - pitch / 2
+    ribs = np.sqrt(((wall_mm - rng.uniform(5, 7.5)) / 4) ** 2 + (off_rib / 7) ** 2)
+    bone(ribs, (np.abs(x) > np.where(y > 0, 55, 18)) & (z < top + 8))
+    sternum = np.sqrt(((wall_mm - 8) / 6) ** 2 + (x / 16) ** 4)
+    bone(sternum, (y > 0) & (z > -45) & (z < top - 25))
+    scapulae = np.abs(wall_mm - 24 + 2 * blotches) / 3
+    bone(scapulae, (y < 0.3 * back) & (np.abs(x) > 65) & (z > 10))
+
+    # The spine follows the curve of the back.
+    spine_y = y - back - 42 - rng.uniform(0.0004, 0.0018) * (z + 20) ** 2
+    spine_x = x - rng.uniform(-4, 4)
+    level = (z + rng.uniform(0, pitch)) % pitch
+    radius = np.sqrt(spine_y**2 + spine_x**2) / rng.uniform(15, 18)
+    paint(hu, ramp(radius, 1.05, 0.95), 80)
+    bone(radius, level > 5)
+    canal = np.sqrt((spine_y + 24) ** 2 + spine_x**2)
+    paint(hu, ramp(canal, 10, 8), 25)
+    bone(np.abs(canal - 11.5) / 3.5, level > 9)
+    bone(np.abs(spine_x) / 4, (spine_y < -34) & (spine_y > -58) & (level < 16))
+
+
+def _outside(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, rng: np.random.Generator) -> None:
+    """Skin, the air around the patient, and the table."""
+    z, y, x = chest.grid.axes(chest.centre)
+    shoulders = 70 * ramp(z, 0, chest.high[0] + 20) ** 2 * (0.35 + 0.65 * ramp(np.abs(y), 80, 20))
+    skin = wall_mm - shoulders - 14 * ramp(np.abs(x), 40, 130) - 2.5 * chest.grid.noise(rng, 70) - rng.uniform(19, 42)
+    table = float(chest.low[1]) - rng.uniform(22, 34) + x**2 / rng.uniform(900, 2500) - y
+    skin = np.maximum(skin, table)
+    edge = max(float(chest.grid.spacing_mm[1]), 1.5) / 2
+    paint(hu, ramp(skin, -3 - edge, -1), 10)
+    paint(hu, ramp(skin, -edge, edge), AIR_HU + rng.uniform(0, 15))
+    paint(hu, ramp(np.abs(table - rng.uniform(5, 12)), 1 + edge, 0), rng.uniform(-300, 300))
+
+
+def _disc(first: np.ndarray, second: np.ndarray, radius_mm: float) -> np.ndarray:
+    return ramp(np.sqrt(first**2 + second**2), radius_mm + 1, radius_mm - 1)

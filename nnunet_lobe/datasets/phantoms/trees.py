@@ -1,0 +1,117 @@
+"""Arteries, veins and airways: one tree of each per lobe, grown from the hilum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnunet_lobe.datasets.phantoms.body import AIR_HU
+from nnunet_lobe.datasets.phantoms.chest import SIDES, Chest, paint, ramp, sample
+from nnunet_lobe.datasets.phantoms.tubes import Tubes, unit
+
+MAX_GENERATIONS = 24
+# A vessel's radius in mm is RADIUS_AT_1_ML_MM * (mL of lung that it serves) ** RADIUS_EXPONENT.
+RADIUS_AT_1_ML_MM = 0.42
+RADIUS_EXPONENT = 0.35
+VEIN_OFFSET_MM = np.array([-20.0, 10.0, 0.0])
+
+
+def grow_vessels(chest: Chest, rng: np.random.Generator) -> tuple[Tubes, Tubes]:
+    """Arteries and veins."""
+    lung_ml = np.count_nonzero(chest.lung) * chest.grid.voxel_mm3 / 1000
+    # Twigs that a coarse grid could not show are left out.
+    tip_ml = max(rng.uniform(0.2, 0.4), 0.025 * chest.grid.voxel_mm3)
+    band_mm, calibre = rng.uniform(0.5, 4.5), rng.uniform(0.85, 1.2)
+    trees = []
+    for offset in (np.zeros(3), VEIN_OFFSET_MM):
+        tips = _tips(chest, int(lung_ml / tip_ml) + 1, band_mm, rng)
+        roots = np.zeros((6, 3))
+        for side, lobes in SIDES.items():
+            roots[list(lobes)] = chest.hila[side] + offset + rng.normal(0, 3, (len(lobes), 3))
+        tree = _grow(tips, chest.grid.lookup(chest.labels, tips), roots, rng)
+        served_ml = tree.radius_mm * lung_ml / len(tips)
+        radius_mm = calibre * RADIUS_AT_1_ML_MM * served_ml**RADIUS_EXPONENT * rng.lognormal(0, 0.1, len(served_ml))
+        trees.append(replace(tree, radius_mm=radius_mm))
+    return trees[0], trees[1]
+
+
+def _tips(chest: Chest, count: int, band_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """Where vessels end. They thin out towards each lobe's surface, which leaves a dark band along the fissures."""
+    tips = sample(chest.lung, chest.grid, count, rng)
+    lobe = chest.grid.lookup(chest.labels, tips)
+    keep = np.ones(count, bool)
+    for _ in range(8):
+        direction = unit(rng.normal(size=tips.shape))
+        across_fissure = chest.grid.lookup(chest.labels, tips + band_mm * direction)
+        keep &= (across_fissure == lobe) | (across_fissure == 0)
+    return tips[keep] if keep.any() else tips
+
+
+def _grow(tips: np.ndarray, lobe: np.ndarray, roots: np.ndarray, rng: np.random.Generator) -> Tubes:
+    """Volume-halving trees: each branch runs part of the way to the centre of its tips, which are then split in two.
+
+    A whole generation of all lobes grows at once. `radius_mm` of the result holds the number of tips served.
+    """
+    lobe, branch = np.unique(lobe, return_inverse=True)
+    # A trunk leads from the hilum to the nearest part of its lobe.
+    start = np.empty((len(lobe), 3))
+    for index, value in enumerate(lobe):
+        own = tips[branch == index]
+        start[index] = own[np.argsort(np.linalg.norm(own - roots[value], axis=1))[: len(own) // 60 + 1]].mean(axis=0)
+    heading = unit(start - roots[lobe])
+    parts = [Tubes(roots[lobe], (roots[lobe] + start) / 2, start, np.bincount(branch).astype(float), lobe)]
+
+    def sums(vectors: np.ndarray) -> np.ndarray:
+        return np.stack([np.bincount(branch, column) for column in vectors.T], axis=1)
+
+    for generation in range(MAX_GENERATIONS):
+        served = np.bincount(branch)
+        centre = sums(tips) / served[:, None]
+        reach = np.where(served == 1, 1, rng.uniform(0.2, 0.5, len(served))) * (1 if generation else 0.3)
+        chord = (centre - start) * reach[:, None]
+        length = np.linalg.norm(chord, axis=1, keepdims=True)
+        control = start + 0.35 * chord + length * (0.15 * heading + rng.normal(0, 0.05, chord.shape))
+        parts.append(Tubes(start, control, start + chord, served.astype(float), lobe))
+        heading = unit(start + chord - control)
+
+        # Split across the longest axis (by power iteration), favouring cuts that let both halves run outwards.
+        offsets, outward = tips - centre[branch], unit(chord)[branch]
+        offsets -= 0.6 * outward * np.einsum("ij,ij->i", offsets, outward)[:, None]
+        axis = rng.normal(size=chord.shape)
+        for _ in range(2):
+            axis = unit(sums(offsets * np.einsum("ij,ij->i", offsets, axis[branch])[:, None]))
+        half = 2 * branch + (np.einsum("ij,ij->i", offsets, axis[branch]) > 0)
+        growing = served[branch] > 1
+        if not growing.any():
+            break
+        halves, branch = np.unique(half[growing], return_inverse=True)
+        tips, parent = tips[growing], halves // 2
+        start, heading, lobe = (start + chord)[parent], heading[parent], lobe[parent]
+    return Tubes.join(parts)
+
+
+def draw_airways(hu: np.ndarray, chest: Chest, arteries: Tubes, rng: np.random.Generator) -> None:
+    """The trachea, the main bronchi, and a bronchus beside each larger artery."""
+    grid = chest.grid
+    bronchi = arteries.select(arteries.radius_mm > rng.uniform(0.9, 1.3))
+    beside = 2 * bronchi.radius_mm[:, None] * unit(rng.normal((0, -1, 0), 0.4))
+    bronchi = Tubes(
+        *(points + beside for points in (bronchi.start, bronchi.control, bronchi.end)),
+        bronchi.radius_mm * rng.uniform(0.7, 0.95),
+        bronchi.lobe,
+    )
+    z, y, x = grid.axes(chest.centre)
+    # Outside the lungs, only near the hila: a straight branch may cut through the heart.
+    allowed = chest.lung | (z**2 + y**2 + (np.abs(x) - 40) ** 2 < 24**2)
+    walls = replace(bronchi, radius_mm=bronchi.radius_mm * 1.15 + rng.uniform(0.2, 0.45)).fill(grid, chest.labels)
+    lumen = bronchi.fill(grid, chest.labels) * allowed
+    paint(hu, np.maximum(walls - lumen, 0) * chest.lung, 0)
+    paint(hu, lumen, AIR_HU)
+
+    apices = chest.points[chest.points[:, 0] >= np.quantile(chest.points[:, 0], 0.95)].mean(axis=0)
+    carina = chest.centre + rng.normal((32, 4, 3), 3)
+    neck = np.array([apices[0] + 70, apices[1] + 38, chest.centre[2]])
+    start = np.array([neck, carina, carina])
+    end = np.array([carina, *(hilum - (0, 6, 0) for hilum in chest.hila.values())])
+    radius_mm = np.array([8.5, 5.5, 6.5]) * rng.uniform(0.85, 1.15)
+    central = Tubes(start, (start + end) / 2 + rng.normal(0, 1.5, (3, 3)), end, radius_mm, np.zeros(3, np.uint8))
+    paint(hu, ramp(central.fill(grid, chest.labels), 0, 0.75), AIR_HU)
