@@ -1,0 +1,124 @@
+"""Carry a scan to the network's grid, and the network's logits back to the scan's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from torch import Tensor
+
+from nnunet_lobe.inference.recipe import Recipe
+from nnunet_lobe.inference.resample import AxisMap, apply, slab_planes, slabs
+from nnunet_lobe.scans.geometry import affine_of, image_like, spacing_zyx
+
+Box = tuple[slice, ...]
+
+_OPPOSITE = dict(zip("LRPASI", "RLAPIS", strict=True))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The grid that nnU-Net would resample the whole scan to. Boxes and points are in its voxels and axis order."""
+
+    image: sitk.Image
+    recipe: Recipe
+    axes: tuple[int, ...]  # the scan's array axis behind each of the network's
+    signs: tuple[int, ...]
+    scan_shape: tuple[int, ...]
+    scan_spacing_mm: tuple[float, ...]
+    shape: tuple[int, ...]
+    window: tuple[float, float, float, float]
+
+    @classmethod
+    def of(cls, image: sitk.Image, recipe: Recipe, orientation: str) -> "Grid":
+        stored = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(image.GetDirection())[::-1]
+        wanted = [orientation[::-1][axis] for axis in recipe.transpose]
+        signs = tuple(1 if letter in stored else -1 for letter in wanted)
+        axes = tuple(stored.index(letter if letter in stored else _OPPOSITE[letter]) for letter in wanted)
+        voxels = sitk.GetArrayViewFromImage(image)
+        sizes, spacing_mm = tuple(voxels.shape[a] for a in axes), tuple(spacing_zyx(image)[a] for a in axes)
+        shape = tuple(max(1, round(a / b * n)) for a, b, n in zip(spacing_mm, recipe.spacing_mm, sizes, strict=True))
+        return cls(image, recipe, axes, signs, sizes, spacing_mm, shape, recipe.window(voxels))
+
+    def locate(self, points_xyz: np.ndarray, image: sitk.Image) -> np.ndarray:
+        """The voxels (3, N) of this grid nearest to the voxels (3, N) of an image in the scan's physical space."""
+        matrix = np.linalg.solve(affine_of(self.image), affine_of(image))
+        points = (matrix[:3, :3] @ points_xyz + matrix[:3, 3:])[::-1][list(self.axes)]
+        shape, scan_shape, signs = (np.array(row)[:, None] for row in (self.shape, self.scan_shape, self.signs))
+        fractions = 0.5 + signs * ((points + 0.5) / scan_shape - 0.5)
+        # Rounded first, so that a point on a voxel's face falls the same way however the scan is stored.
+        return np.floor(np.round(fractions * shape, 3)).astype(int).clip(0, shape - 1)
+
+    def network_input(self, box: Box, device: torch.device) -> Tensor:
+        """The normalized scan inside `box`, with nnU-Net's zeros wherever the box overhangs the scan."""
+        inside = self._clip(box)
+        orders = self.recipe.to_network.orders(self.scan_spacing_mm, self.recipe.spacing_mm)
+        maps = [AxisMap.of(self.scan_shape[a], self.shape[a], inside[a], order=orders[a]) for a in range(3)]
+        voxels = self._turn(sitk.GetArrayViewFromImage(self.image))[tuple(axis.inputs for axis in maps)]
+        first, second, third = (axis.bands(device) for axis in maps)
+        low, high, offset, scale = self.window
+
+        planes = torch.empty(len(voxels), len(maps[1].weights), len(maps[2].weights), device=device)
+        for slab in slabs(len(voxels), voxels[0].size, device):
+            part = torch.from_numpy(np.array(voxels[slab], np.float32, order="C")).to(device)
+            planes[slab] = apply(apply(part.clamp_(low, high), second, 1), third, 2)
+        result = torch.zeros([side.stop - side.start for side in box], device=device)
+        for band in first:
+            # nnU-Net's splines, too, are kept from overshooting the values that they interpolate.
+            result[within(inside, box)][band[0]] = apply(planes, [band], 0).clamp_(low, high).sub_(offset).div_(scale)
+        return result
+
+    def restore(self, logits: Tensor, box: Box, device: torch.device) -> np.ndarray:
+        """The most likely class at each voxel of the scan, from logits (classes, *box); 0 outside the box."""
+        inside = self._clip(box)
+        orders = self.recipe.from_network.orders(self.recipe.spacing_mm, self.scan_spacing_mm)
+        outputs = tuple(
+            slice(round(side.start * new / old), round(side.stop * new / old))
+            for side, old, new in zip(inside, self.shape, self.scan_shape, strict=True)
+        )
+        labels = np.zeros(self.image.GetSize()[::-1], np.uint8)
+        target = self._turn(labels)[outputs]
+        if not target.size:
+            return labels
+        maps = [
+            AxisMap.of(self.shape[a], self.scan_shape[a], outputs[a], order=orders[a], known=inside[a])
+            for a in range(3)
+        ]
+        logits = logits[:, *within(tuple(axis.inputs for axis in maps), box)]
+        second, third = maps[1].bands(device), maps[2].bands(device)
+        rows = slab_planes(len(logits) * max(target[0].size, logits[0, 0].numel()), device)
+        for slab, inputs, weights in maps[0].bands(device, rows):
+            part = logits[:, inputs].to(device, torch.float32, memory_format=torch.contiguous_format).contiguous()
+            part = apply(part, [(slab, slice(None), weights)], 1)
+            if not background_wins(part).all():  # interpolation cannot change a unanimous result
+                target[slab] = argmax(apply(apply(part, third, 3), second, 2)).cpu().numpy()
+        return labels
+
+    def as_image(self, labels: np.ndarray) -> sitk.Image:
+        return image_like(labels, self.image)
+
+    def _turn(self, array: np.ndarray) -> np.ndarray:
+        """A view of one of the scan's arrays in the network's axis order and directions."""
+        return array.transpose(self.axes)[tuple(slice(None, None, sign) for sign in self.signs)]
+
+    def _clip(self, box: Box) -> Box:
+        return tuple(slice(max(s.start, 0), min(s.stop, size)) for s, size in zip(box, self.shape, strict=True))
+
+
+def within(part: Box, box: Box) -> Box:
+    """`part` as indices into an array that holds `box`."""
+    return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
+
+
+def background_wins(logits: Tensor) -> Tensor:
+    return logits[0] >= logits[1:].amax(0)
+
+
+def argmax(logits: Tensor) -> Tensor:
+    """Over the first axis, as uint8. On a CPU, torch's own takes several times as long."""
+    best = logits[0].clone()
+    labels = torch.zeros_like(best, dtype=torch.uint8)
+    for label in range(1, len(logits)):
+        torch.maximum(labels, (logits[label] > best).view(torch.uint8) * label, out=labels)
+        torch.maximum(best, logits[label], out=best)
+    return labels

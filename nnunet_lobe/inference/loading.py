@@ -1,0 +1,42 @@
+"""Open a model in any of the forms in which users have one."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.inference.model import Model, check_orientation
+from nnunet_lobe.inference.portable import MANIFEST, read_portable
+from nnunet_lobe.inference.results import read_results
+
+Folds = Iterable[int | str] | int | str | None
+
+
+def load_model(
+    path: str | Path, *, folds: Folds = None, checkpoint: str = "final", orientation: str | None = None
+) -> Model:
+    """An exported model, or an nnU-Net results folder: a run's, a fold's, or a dataset's that has one run.
+
+    `checkpoint` is "final", "best", "latest" or a file name; an exported model has only one. `orientation` states
+    how the training files were stored, for models whose nnU-Net reader ignores that.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise LobeError(f"The model {path} does not exist. Give an exported model or an nnU-Net results folder.")
+    orientation = orientation and check_orientation(orientation)
+    listed = [folds] if isinstance(folds, int | str) else folds or ()
+    names = [name for fold in listed for name in str(fold).replace(",", " ").split()] or None
+    folder = path.parent if path.name == MANIFEST else path
+    try:
+        if (folder / MANIFEST).is_file():
+            model = read_portable(folder, folds=names)
+        else:
+            model = read_results(path, folds=names, checkpoint=checkpoint)
+    except LobeError as error:
+        raise LobeError(f"Cannot use the model {path}. {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:
+        raise LobeError(
+            f"Cannot use the model {path}. It is incomplete or damaged ({type(error).__name__}: {error}). "
+            "Copy or export it again."
+        ) from error
+    model.orientation = orientation or model.orientation
+    return model

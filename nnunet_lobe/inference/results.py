@@ -1,0 +1,150 @@
+"""Read nnU-Net's results folders, without running the code that a checkpoint can hold."""
+
+import os
+import pickle
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.files import read_json
+from nnunet_lobe.inference.model import Model, choose_folds
+from nnunet_lobe.inference.recipe import REORIENTING_READERS, Json, resolve_configuration
+
+REGISTRATION_TRAINER = "nnUNetTrainerFissureRegistration"
+ORIENTATION_KEY = "nnunet_lobe_orientation"  # in the plans that `export --format nnunet` writes
+_MAX_HEADERS = 25
+
+# nnU-Net's logs hold NumPy numbers, which NumPy 1 and NumPy 2 pickle under different names.
+_NUMPY_TYPES = [
+    np.ndarray,
+    np.dtype,
+    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
+    *[
+        (function, f"numpy.{core}.multiarray.{function.__name__}")
+        for function in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
+        for core in ("core", "_core")
+        if callable(function)
+    ],
+]
+
+
+def find_runs(
+    dataset: Path, *, trainer: str | None = None, plans: str | None = None, configuration: str | None = None
+) -> list[Path]:
+    """The Trainer__Plans__configuration folders of a dataset that match; registration networks only when asked for."""
+    runs = []
+    for folder in sorted(dataset.glob("*__*__*")):
+        names = folder.name.split("__", 2)
+        matches = all(
+            wanted in (None, name) for wanted, name in zip((trainer, plans, configuration), names, strict=True)
+        )
+        if matches and any(folder.glob("fold_*/*.pth")) and (trainer or not names[0].startswith(REGISTRATION_TRAINER)):
+            runs.append(folder)
+    return runs
+
+
+def read_results(path: Path, *, folds: list[str] | None, checkpoint: str) -> Model:
+    """`path` is a dataset's, a run's or a fold's folder, or a checkpoint in a fold's folder."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (resolve() would follow a linked fold away from its plans)
+    if path.is_file() and path.suffix == ".pth":
+        path, checkpoint = path.parent, path.name
+    elif not checkpoint.endswith(".pth"):
+        checkpoint = f"checkpoint_{checkpoint.removeprefix('checkpoint_')}.pth"
+    if path.name.startswith("fold_") and (path.parent / "plans.json").is_file():
+        path, folds = path.parent, folds or [path.name.removeprefix("fold_")]
+    run = path if (path / "plans.json").is_file() else _only_run(path)
+
+    started = sorted(folder.name.removeprefix("fold_") for folder in run.glob("fold_*") if folder.is_dir())
+    finished = [fold for fold in started if (run / f"fold_{fold}" / checkpoint).is_file()]
+    if not finished or set(folds or ()) & set(started) - set(finished):
+        others = sorted(f"{file.parent.name}/{file.name}" for file in run.glob("fold_*/*.pth"))
+        raise LobeError(
+            f"{checkpoint} is missing; its checkpoints are: {', '.join(others) or 'none'}. "
+            "Let the training finish, or choose the checkpoint 'best' or 'latest'."
+        )
+    model = None
+    for fold in choose_folds(finished, folds):
+        saved = read_checkpoint(run / f"fold_{fold}" / checkpoint)
+        model = model or _describe(run, saved)
+        training = {"checkpoint": checkpoint, "epochs": saved.get("current_epoch"), **saved.get("nnunet_lobe", {})}
+        model.add_fold(fold, saved["network_weights"], training)
+    assert model is not None
+    if folds is None:
+        model.skipped_folds = [fold for fold in started if fold not in finished]
+    return model
+
+
+def read_checkpoint(path: Path) -> Json:
+    """The file is mapped, so the optimizer's state, which is half of it or more, is never read."""
+    try:
+        with torch.serialization.safe_globals(_NUMPY_TYPES):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError as error:
+        raise LobeError(
+            f"{path.parent.name}/{path.name} holds Python objects besides weights and numbers, and loading those "
+            "could run code. If you trust the file, run it with nnUNetv2_predict."
+        ) from error
+    except (RuntimeError, EOFError, OSError) as error:
+        raise LobeError(
+            f"{path.parent.name}/{path.name} is unreadable or incomplete. Copy it again, or choose another checkpoint."
+        ) from error
+
+
+def _only_run(dataset: Path) -> Path:
+    runs = find_runs(dataset)
+    if len(runs) > 1:
+        raise LobeError(f"It holds several models. Name one of them: {', '.join(run.name for run in runs)}.")
+    if not runs:
+        raise LobeError(
+            "It is neither an exported model (with model.json) nor an nnU-Net results folder (with plans.json and "
+            "fold_0, such as nnUNet_results/Dataset501_LUNA16/nnUNetTrainerLobeFGM__nnUNetPlans__3d_fullres)."
+        )
+    return runs[0]
+
+
+def _describe(run: Path, saved: Json) -> Model:
+    if saved["trainer_name"].startswith(REGISTRATION_TRAINER):
+        raise LobeError(
+            "It is the fissure registration network, which only serves training. "
+            "Use a lobe trainer's folder, such as nnUNetTrainerLobeFGM's."
+        )
+    plans, name = read_json(run / "plans.json"), saved["init_args"]["configuration"]
+    configuration = resolve_configuration(plans, name)
+    arguments = configuration["architecture"]["arch_kwargs"]
+    if saved["trainer_name"] == "nnUNetTrainerBN":  # it changes the network without changing the plans
+        arguments.update(norm_op="torch.nn.BatchNorm3d", norm_op_kwargs={"eps": 1e-5, "affine": True})
+    return Model(
+        plans={**plans, "configurations": {name: configuration}},
+        configuration=name,
+        dataset=read_json(run / "dataset.json"),
+        trainer=saved["trainer_name"],
+        orientation=_training_orientation(run, plans),
+        mirror_axes=tuple(saved.get("inference_allowed_mirroring_axes") or ()),
+    )
+
+
+def _training_orientation(run: Path, plans: Json) -> str | None:
+    """nnU-Net's default readers take arrays as stored, so the network knows the orientation of its training files."""
+    if plans["image_reader_writer"] in REORIENTING_READERS:
+        return "RAS"
+    if ORIENTATION_KEY in plans:
+        return plans[ORIENTATION_KEY]
+    # The masks of the final validation have the training files' headers, and travel with the folder.
+    files = sorted(run.glob("fold_*/validation/*"))
+    for root, subfolder in (("nnUNet_preprocessed", "gt_segmentations"), ("nnUNet_raw", "labelsTr")):
+        if not files and os.environ.get(root):
+            files = sorted(Path(os.environ[root], plans["dataset_name"], subfolder).glob("*"))
+    images = [file for file in files if file.name.endswith((".nii", ".nii.gz", ".nrrd", ".mha"))]
+    seen: Counter[str] = Counter()
+    for file in images[:: len(images) // _MAX_HEADERS + 1]:
+        reader = sitk.ImageFileReader()
+        reader.SetFileName(str(file))
+        with suppress(RuntimeError):
+            reader.ReadImageInformation()
+            seen[sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(reader.GetDirection())] += 1
+    return seen.most_common(1)[0][0] if seen else None

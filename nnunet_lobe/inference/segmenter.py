@@ -1,0 +1,192 @@
+"""A scan goes through read -> locate lungs -> resample -> network -> restore -> clean up -> check."""
+
+import hashlib
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from torch import Tensor
+
+from nnunet_lobe.datasets.audit import audit_lobes
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.inference.blend import Blend, predict_tiles
+from nnunet_lobe.inference.cleanup import remove_islands
+from nnunet_lobe.inference.devices import CPU, Placement, choose_device, first_that_fits, placements
+from nnunet_lobe.inference.grid import Box, Grid, within
+from nnunet_lobe.inference.loading import Folds, load_model
+from nnunet_lobe.inference.model import ASSUMED_ORIENTATION
+from nnunet_lobe.inference.search import MAX_LUNGS_ML, expected_lungs, unseen_lung
+from nnunet_lobe.inference.tiles import Lattice, Tile
+from nnunet_lobe.networks import Precision, accelerate
+from nnunet_lobe.scans.read import Scan, read_scan
+from nnunet_lobe.scans.sources import ScanSource
+
+MARGIN_MM = 10.0
+Source = str | Path | sitk.Image | ScanSource | Scan
+Progress = Callable[[int, int], object]  # (tiles done, tiles planned so far)
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    lobes: sitk.Image  # uint8, 0..5, on the scan's grid
+    scan: Scan
+    warnings: list[str]  # reasons to distrust the result: the model's, the scan's and the lobes'
+    notes: list[str]
+    tiles: int
+
+
+@dataclass(frozen=True)
+class Prepared:
+    scan: Scan
+    grid: Grid
+    lungs: np.ndarray
+    lattice: Lattice
+    tiles: list[Tile]
+    voxels: Tensor  # the network's input, in the box of `tiles`
+
+
+@dataclass(frozen=True)
+class Predicted:
+    scan: Scan
+    grid: Grid
+    logits: Tensor
+    box: Box
+    tiles: int
+    warnings: list[str]
+    notes: list[str]
+
+
+class Segmenter:
+    """Segments the five lobes with an exported model or an nnU-Net results folder; docs/models.md has the options.
+
+    `segment` is `restore(predict(prepare(source)))`. Any thread may call any stage; calls of `predict` take turns.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        *,
+        device: str | torch.device = "auto",
+        folds: Folds = None,
+        checkpoint: str = "final",
+        orientation: str | None = None,
+        precision: Precision = "auto",
+        lung_box: bool = True,
+        step: float = 0.75,
+        clean_up: bool = True,
+        mirror: bool = False,
+        batch_size: int | None = None,
+    ) -> None:
+        if not 0 < step <= 1:
+            raise LobeError(f"step is {step}. Give the distance between tiles as a share of the patch, in (0, 1].")
+        if precision not in ("auto", "fp32"):
+            raise LobeError(f"precision is {precision!r}. Use 'auto' or 'fp32'.")
+        if batch_size is not None and batch_size < 1:
+            raise LobeError(f"batch_size is {batch_size}. Give at least 1, or None to have it chosen.")
+        self.device = choose_device(device)
+        self.model = load_model(model, folds=folds, checkpoint=checkpoint, orientation=orientation)
+        self._precision, self._lung_box, self._step = precision, lung_box, step
+        self._clean_up, self._mirror = clean_up, mirror
+        self._placements = placements(self.device, self.model.recipe.patch, batch_size)
+        self._network_lock = threading.Lock()
+        for network in self.model.networks.values():
+            accelerate(network, precision=precision)
+        for warning in self.model.warnings:
+            warnings.warn(warning, stacklevel=2)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the weights and of the settings that change the result."""
+        settings = self.model.fingerprint, self._precision, self._lung_box, self._step, self._clean_up, self._mirror
+        return hashlib.sha256(repr(settings).encode()).hexdigest()
+
+    def segment(self, source: Source, *, series: str | None = None, progress: Progress | None = None) -> Segmentation:
+        return self.restore(self.predict(self.prepare(source, series=series), progress=progress))
+
+    @torch.inference_mode()
+    def prepare(self, source: Source, *, series: str | None = None) -> Prepared:
+        """Read the scan, choose the first tiles, and resample what they cover."""
+        scan = source if isinstance(source, Scan) else read_scan(source, series=series)
+        recipe = self.model.recipe
+        grid = Grid.of(scan.image, recipe, self.model.orientation or ASSUMED_ORIENTATION)
+        lungs = expected_lungs(scan.lungs, grid)
+        if self._lung_box:
+            box = [slice(int(axis.min()), int(axis.max()) + 1) for axis in lungs]
+            margins = [math.ceil(MARGIN_MM / mm) for mm in recipe.spacing_mm]
+            core = Lattice.around(box, grid.shape, recipe.patch, self._step, margins=margins)
+            lattice, tiles = core.extended(grid.shape, self._step), core.nearest(lungs)
+        else:
+            lattice = Lattice.stock(grid.shape, recipe.patch, self._step)
+            tiles = lattice.tiles()
+        voxels = first_that_fits(
+            [self.device, CPU], lambda device: grid.network_input(lattice.box(tiles), device), what=scan.name
+        )
+        return Prepared(scan, grid, lungs, lattice, tiles, voxels)
+
+    @torch.inference_mode()
+    def predict(self, prepared: Prepared, *, progress: Progress | None = None) -> Predicted:
+        """Run the network, adding tiles until no lobe touches their outer edge."""
+        with self._network_lock:
+            return first_that_fits(
+                self._placements, lambda where: self._predict(prepared, where, progress), what=prepared.scan.name
+            )
+
+    @torch.inference_mode()
+    def restore(self, predicted: Predicted) -> Segmentation:
+        """Bring the lobes to the scan's grid, clean them up and check them."""
+        scan, grid = predicted.scan, predicted.grid
+        labels = first_that_fits(
+            [self.device, CPU], lambda device: grid.restore(predicted.logits, predicted.box, device), what=scan.name
+        )
+        doubts = [*self.model.warnings, *scan.warnings, *predicted.warnings]
+        notes = [*self.model.notes, *scan.notes, *predicted.notes]
+        voxel_ml = math.prod(scan.image.GetSpacing()) / 1000
+        if (volume_ml := np.count_nonzero(labels) * voxel_ml) > MAX_LUNGS_ML:
+            doubts.append(f"The lobes fill {volume_ml / 1000:.0f} L, more than lungs can. Is the model trained?")
+        elif self._clean_up:
+            changed = remove_islands(labels)
+            if changed is None:
+                doubts.append("The lobes are scattered like noise. Is the model trained?")
+            elif changed * voxel_ml >= 1:
+                remarks = doubts if changed * voxel_ml > 0.05 * volume_ml else notes
+                remarks.append(f"{changed * voxel_ml:.0f} mL of stray islands were removed or given to a neighbour.")
+        lobes = grid.as_image(labels)
+        doubts += audit_lobes(lobes).problems
+        return Segmentation(lobes, scan, doubts, notes, predicted.tiles)
+
+    def _predict(self, prepared: Prepared, where: Placement, progress: Progress | None) -> Predicted:
+        grid, lattice, pending = prepared.grid, prepared.lattice, prepared.tiles
+        for network in self.model.networks.values():
+            network.to(where.network)
+        blend, voxels = Blend(lattice.box(pending), where.volumes), prepared.voxels.to(where.volumes)
+        doubts, notes = [], []
+        while pending:
+            planned = len(blend.tiles) + len(pending)
+            for first in range(0, len(pending), where.batch):
+                batch = pending[first : first + where.batch]
+                inputs = torch.stack([voxels[within(lattice.box([tile]), blend.box)] for tile in batch])
+                logits = predict_tiles(
+                    self.model, inputs[:, None].to(where.network), mirror=self._mirror, precision=self._precision
+                )
+                for tile, tile_logits in zip(batch, logits, strict=True):
+                    blend.add(tile, tile_logits)
+                if progress:
+                    progress(len(blend.tiles), planned)
+            beyond, credible = unseen_lung(blend, prepared.lungs, grid)
+            pending = [tile for tile in lattice.nearest(beyond) if tile not in blend.tiles]
+            if pending and not credible:
+                doubts.append("The prediction reaches the edge of the lung box but does not look like lungs.")
+                break
+            if pending and (box := lattice.box([*blend.tiles, *pending])) != blend.box:
+                blend.enlarge(box)
+                voxels = grid.network_input(box, where.volumes)
+        if where.network != self.device:
+            notes.append(f"{self.device} had too little free memory, so the network ran on the CPU.")
+        return Predicted(prepared.scan, grid, blend.logits, blend.box, len(blend.tiles), doubts, notes)
