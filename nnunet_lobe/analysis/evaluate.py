@@ -1,0 +1,168 @@
+"""Pair predictions with references, and score them."""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from nnunet_lobe.analysis.evaluation import Evaluation, listed
+from nnunet_lobe.analysis.metrics import DEFAULT_TOLERANCE_MM, CaseScores, score_case
+from nnunet_lobe.anatomy import LUNGMASK, Lobe, Numbering
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.parallel import MAX_DEFAULT_WORKERS, map_parallel, usable_cores
+from nnunet_lobe.scans.geometry import match_grid, spacing_zyx
+from nnunet_lobe.scans.labels import read_lobes
+from nnunet_lobe.scans.names import case_name, files_by_case
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Masks:
+    """A file or a folder of lobe maps, and how they are numbered."""
+
+    path: Path
+    numbering: Numbering = LUNGMASK
+
+
+def evaluate(
+    predictions: PathLike,
+    references: PathLike,
+    *,
+    numbering: Numbering = LUNGMASK,
+    prediction_numbering: Numbering | None = None,
+    reference_numbering: Numbering | None = None,
+    tolerance_mm: float = DEFAULT_TOLERANCE_MM,
+    skip_missing: bool = False,
+    workers: int | None = None,
+) -> Evaluation:
+    """Score two files, or two folders whose files are paired by case name.
+
+    `numbering` serves each side that has none of its own. `tolerance_mm` is that of the surface Dice. A case without
+    a prediction gets the worst scores, unless `skip_missing` leaves it out.
+    """
+    return evaluate_methods(
+        [[Masks(Path(predictions), prediction_numbering or numbering)]],
+        Masks(Path(references), reference_numbering or numbering),
+        tolerance_mm=tolerance_mm,
+        skip_missing=skip_missing,
+        workers=workers,
+    )[0][0]
+
+
+def evaluate_methods(
+    methods: Sequence[Sequence[Masks]],
+    references: Masks,
+    *,
+    tolerance_mm: float = DEFAULT_TOLERANCE_MM,
+    skip_missing: bool = False,
+    workers: int | None = None,
+) -> list[list[Evaluation]]:
+    """Score every run of every method, reading each reference once.
+
+    `skip_missing` keeps the cases that each method predicts in at least one run, and scores only those runs.
+    """
+    if not 0 <= tolerance_mm < math.inf:
+        raise LobeError(f"The surface tolerance is {tolerance_mm} mm. Give a distance of 0 or more.")
+    truths = _reference_files(references.path)
+    files = {run: _prediction_files(run.path, references.path, truths) for runs in methods for run in runs}
+    cases = sorted(truths)
+    if skip_missing:
+        cases = [case for case in cases if all(any(case in files[run] for run in runs) for runs in methods)]
+        if not cases:
+            raise LobeError(f"No case of {references.path} has a prediction from every method. Check the folders.")
+        if idle := [run for run in files if files[run].keys().isdisjoint(cases)]:
+            raise LobeError(f"{idle[0].path} holds none of the cases that every method predicts. Leave this run out.")
+    workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+
+    # Cases hand their files and structures to one more pool, so that a single case also uses every core.
+    with ThreadPoolExecutor(workers) as pool:
+
+        def score(case: str) -> dict[Masks, tuple[CaseScores, bool]]:
+            reading = pool.submit(_read, truths[case], references.numbering, "--reference-numbering")
+            results = {}
+            for run, paths in files.items():
+                if case in paths:
+                    prediction = pool.submit(_read, paths[case], run.numbering, "--prediction-numbering").result()
+                    prediction = on_grid(prediction, paths[case], reading.result(), truths[case])
+                elif skip_missing:
+                    continue
+                else:
+                    prediction = sitk.Image(reading.result().GetSize(), sitk.sitkUInt8)
+                maps = sitk.GetArrayViewFromImage(prediction), sitk.GetArrayViewFromImage(reading.result())
+                spacing_mm = spacing_zyx(reading.result())
+                scores = score_case(*maps, spacing_mm=spacing_mm, tolerance_mm=tolerance_mm, mapper=pool.map)
+                results[run] = scores, _looks_renumbered(*maps)
+            return results
+
+        outcomes = map_parallel(score, cases, "Scoring", workers=workers) if len(cases) > 1 else [score(cases[0])]
+
+    def collect(run: Masks) -> Evaluation:
+        scored = {case: outcome[run] for case, outcome in zip(cases, outcomes, strict=True) if run in outcome}
+        return Evaluation(
+            {case: scores for case, (scores, _) in scored.items()},
+            tolerance_mm,
+            missing_predictions=sorted(scored.keys() - files[run].keys()),
+            skipped_cases=sorted(truths.keys() - scored.keys()),
+            missing_references=sorted(files[run].keys() - truths.keys()),
+            renumbered_cases=[case for case, (_, renumbered) in scored.items() if renumbered],
+            prediction_files={case: path for case, path in files[run].items() if case in scored},
+            reference_files={case: truths[case] for case in scored},
+        )
+
+    return [[collect(run) for run in runs] for runs in methods]
+
+
+def _read(path: Path, numbering: Numbering, option: str) -> sitk.Image:
+    try:
+        return read_lobes(path, numbering)
+    except LobeError as error:
+        # The reader's advice, --numbering, would change both sides.
+        raise LobeError(str(error).replace("--numbering", option)) from error
+
+
+def on_grid(lobes: sitk.Image, path: Path, reference: sitk.Image, reference_path: Path) -> sitk.Image:
+    return match_grid(lobes, reference, what=f"{path} (against {reference_path})")
+
+
+def _reference_files(path: Path) -> dict[str, Path]:
+    return {case_name(path): path} if path.is_file() else _folder_files(path)
+
+
+def _prediction_files(path: Path, references: Path, truths: dict[str, Path]) -> dict[str, Path]:
+    if path.is_file() and references.is_file():
+        return dict.fromkeys(truths, path)
+    if path.exists() and path.is_file() != references.is_file():
+        raise LobeError(f"Of {path} and {references}, one is a file and one a folder. Give two files or two folders.")
+    files = _folder_files(path)
+    if files.keys().isdisjoint(truths):
+        raise LobeError(
+            f"{path} and {references} share no case name: the first has {listed(sorted(files))}; the second has "
+            f"{listed(sorted(truths))}. Give each prediction the name of its reference."
+        )
+    return files
+
+
+def _folder_files(path: Path) -> dict[str, Path]:
+    if not path.exists():
+        raise LobeError(f"{path} does not exist. Check the path.")
+    files = files_by_case(path)
+    if not files:
+        raise LobeError(f"{path} holds no label maps. Give a folder of NIfTI, NRRD or MetaImage files.")
+    return files
+
+
+def _looks_renumbered(prediction: np.ndarray, reference: np.ndarray) -> bool:
+    """Whether two or more lobes each coincide with a lobe of another number, as under a wrong numbering."""
+    sample = tuple(slice(None, None, max(size // 48, 1)) for size in reference.shape)
+    labels = len(Lobe) + 1
+    overlap = np.bincount((reference[sample] * labels + prediction[sample]).ravel(), minlength=labels**2)
+    overlap = overlap.reshape(labels, labels)
+    dice = 2 * overlap / np.maximum(overlap.sum(axis=0) + overlap.sum(axis=1, keepdims=True), 1)
+    np.fill_diagonal(dice, 0)
+    return int(np.count_nonzero(dice[1:, 1:] > 0.7)) >= 2
