@@ -8,8 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import FISSURE_LOBES, LUNG_LOBES, Fissure, Lobe
+from nnunet_lobe.datasets.upright import Upright
 
-SAMPLING_MM = 3.0
 MIN_LOBE_SHARE = 0.005  # of both lungs; the smallest in Tang's 50 maps has 0.03
 MAX_DETACHED_SHARE = 0.15  # of a lobe
 MIN_DETACHED_ML = 20.0
@@ -38,39 +38,13 @@ class Audit:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class _Upright:
-    """A view of the voxels whose axes run towards the head, the front and the patient's right."""
-
-    array: np.ndarray
-    spacing_mm: np.ndarray
-    axes: np.ndarray  # row i: the exact direction of axis i as (up, forward, right), for oblique scans
-
-    @classmethod
-    def of(cls, lobes: sitk.Image) -> "_Upright":
-        # A view, because reorienting the image would take longer than all the checks.
-        axes = np.reshape(lobes.GetDirection(), (3, 3)).T[::-1, ::-1] * (1, -1, -1)
-        code = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(lobes.GetDirection())[::-1]
-        order = [next(i for i, letter in enumerate(code) if letter in pair) for pair in ("SI", "AP", "RL")]
-        signs = [1 if code[axis] in "SAR" else -1 for axis in order]
-        array = sitk.GetArrayViewFromImage(lobes).transpose(order)[:: signs[0], :: signs[1], :: signs[2]]
-        return cls(array, np.array(lobes.GetSpacing()[::-1])[order], axes[order] * np.array(signs)[:, None])
-
-    @property
-    def steps(self) -> np.ndarray:
-        return np.maximum(1, np.round(SAMPLING_MM / self.spacing_mm - 0.01)).astype(int)
-
-    def sample(self, steps: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self.array[:: steps[0], :: steps[1], :: steps[2]])
-
-
 def audit_lobes(lobes: sitk.Image) -> Audit:
     """Check a map with values 0..5. The result is the same in every axis order and flip."""
-    upright = _Upright.of(lobes)
+    upright = Upright.of(lobes)
     sample, step_mm = upright.sample(upright.steps), upright.steps * upright.spacing_mm
-    statistics = cc3d.statistics(sample, no_slice_conversion=True) if sample.any() else None
-    if statistics is None:
-        return Audit(["There are no lobes in it."])
+    if not sample.any():
+        return Audit(["All five lobes are missing."])
+    statistics = cc3d.statistics(sample, no_slice_conversion=True)
     counts = np.bincount(sample.ravel(), minlength=len(Lobe) + 1)
     shares = {lobe: counts[lobe] / counts[1:].sum() for lobe in Lobe}
     centres_mm = {
@@ -93,7 +67,7 @@ def audit_lobes(lobes: sitk.Image) -> Audit:
 
 def cut_faces(lobes: sitk.Image, *, max_area_cm2: float = MAX_EDGE_CM2) -> list[str]:
     """The faces of the volume on which the lobes cover more than this area."""
-    upright = _Upright.of(lobes)
+    upright = Upright.of(lobes)
     return [
         name
         for axis, names in enumerate([("bottom", "top"), ("back", "front"), ("left", "right")])
@@ -147,7 +121,7 @@ def _detached(sample: np.ndarray, present: list[Lobe], *, voxel_ml: float) -> li
     return problems
 
 
-def _check_fissures(upright: _Upright, present: list[Lobe], audit: Audit) -> None:
+def _check_fissures(upright: Upright, present: list[Lobe], audit: Audit) -> None:
     # Every fissure faces up or forward, so rays along those two axes meet them all.
     crossings = np.concatenate([_crossings(upright, axis) for axis in (0, 1)])
     for fissure, (first, second) in FISSURE_LOBES.items():
@@ -166,7 +140,7 @@ def _check_fissures(upright: _Upright, present: list[Lobe], audit: Audit) -> Non
             )
 
 
-def _crossings(upright: _Upright, axis: int) -> np.ndarray:
+def _crossings(upright: Upright, axis: int) -> np.ndarray:
     """Rows (lower value, higher value, erased) for each place where a ray passes from one lobe into another."""
     steps = upright.steps * 2
     steps[axis] = 1

@@ -10,6 +10,7 @@ import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import CIP
 from nnunet_lobe.datasets.audit import Audit
+from nnunet_lobe.datasets.dicom_tag import dicom_tag
 from nnunet_lobe.datasets.label_maps import read_numbered
 from nnunet_lobe.datasets.raw import Case, Conversion, new_dataset_folder, read_ct, write_dataset
 from nnunet_lobe.datasets.tang import labelled_series, series_in
@@ -118,7 +119,8 @@ def _find_series(root: Path, wanted: set[str]) -> dict[str, list[Path | ScanSour
     for files in folders:
         # A sample of the headers, because the whole of LIDC-IDRI has a quarter of a million files.
         sample = [path for path in files if not image_extension(path) and path.suffix not in (".raw", ".xml")]
-        uids = {_series_uid(path) for path in sample[::FILES_PER_PROBE] + sample[-1:]} if wanted - set(found) else set()
+        sample = sample[::FILES_PER_PROBE] + sample[-1:] if wanted - set(found) else []
+        uids = {dicom_tag(path, "SeriesInstanceUID") for path in sample}
         for uid in sorted(wanted & uids):
             found.setdefault(uid, []).extend(find_scans([files[0].parent], series=uid))
     return found
@@ -130,13 +132,3 @@ def _has_voxels(path: Path) -> bool:
         return True
     data_file = re.search(rb"^ElementDataFile\s*=\s*(.+?)\s*$", path.read_bytes(), re.MULTILINE)
     return not data_file or data_file[1] == b"LOCAL" or (path.parent / os.fsdecode(data_file[1])).exists()
-
-
-def _series_uid(path: Path) -> str:
-    import pydicom  # slow to import, and LUNA16's own files do not need it
-
-    try:
-        header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
-    except Exception:  # any other kind of file, on which pydicom fails in many ways
-        return ""
-    return str(header.get("SeriesInstanceUID", ""))
