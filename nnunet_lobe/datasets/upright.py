@@ -34,4 +34,4 @@ class Upright:
         return np.maximum(1, np.round(SAMPLING_MM / self.spacing_mm - 0.01)).astype(int)
 
     def sample(self, steps: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self.array[:: steps[0], :: steps[1], :: steps[2]])
+        return self.array[:: steps[0], :: steps[1], :: steps[2]].copy(order="C")
