@@ -1,0 +1,76 @@
+"""`nnunet-lobe segment`: lobes, measurements and a report for each scan."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nnunet_lobe.anatomy import parse_numbering
+from nnunet_lobe.cli.options import DeviceOption, NumberingOption
+
+if TYPE_CHECKING:
+    from nnunet_lobe.inference import Segmenter
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(segment)
+
+
+def segment(
+    inputs: Annotated[list[Path], typer.Argument(help="Scans (NIfTI, NRRD, MHA, DICOM, zip), or folders of them.")],
+    out: Annotated[Path, typer.Option("-o", "--out", help="The folder for the results: OUT/<case>/lobes.nii.gz, ...")],
+    model: Annotated[Path, typer.Option("--model", "-m", help="An exported model, or an nnU-Net results folder.")],
+    series: Annotated[str | None, typer.Option(help="Only this DICOM series. Default: every usable one.")] = None,
+    mask_format: Annotated[str, typer.Option("--format", help="Of the masks: nii.gz, nii, nrrd or mha.")] = "nii.gz",
+    numbering: NumberingOption = "lungmask",
+    fissures: Annotated[bool, typer.Option("--fissures", help="Also write the fissure map.")] = False,
+    dicom_seg: Annotated[bool, typer.Option("--dicom-seg", help="Also write a DICOM SEG for DICOM input.")] = False,
+    shard: Annotated[str, typer.Option(help="I/N: do only the I-th of N parts of the scans.")] = "1/1",
+    workers: Annotated[int | None, typer.Option(min=1, help="Scans in memory at a time. Default: 2 to 6.")] = None,
+    device: DeviceOption = "auto",
+    folds: Annotated[
+        list[str] | None, typer.Option("--folds", "-f", help="Folds to average, such as 0,1. Default: all there are.")
+    ] = None,
+    checkpoint: Annotated[str, typer.Option(help="Of a results folder: final, best or latest.")] = "final",
+    orientation: Annotated[
+        str | None, typer.Option(help="Of the training files, such as LPS, for a model that does not record it.")
+    ] = None,
+    precision: Annotated[str, typer.Option(help="auto (the fastest that the device supports) or fp32.")] = "auto",
+    step: Annotated[float | None, typer.Option(help="Between tiles, as a share of the patch. nnU-Net: 0.5.")] = None,
+    lung_box: Annotated[bool, typer.Option(help="Run the network only around the lungs.")] = True,
+    clean_up: Annotated[bool, typer.Option(help="Give stray islands to their neighbours.")] = True,
+    mirror: Annotated[bool, typer.Option("--mirror", help="Average over the flips that the model learnt.")] = False,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Tiles at a time. Default: by free memory.")] = None,
+) -> None:
+    """Segment the lobes of one scan or a cohort. Run it again to resume; the exit status is 1 if any scan failed."""
+    from nnunet_lobe.workflows.cohort import segment_cohort
+    from nnunet_lobe.workflows.cohort_case import Outputs
+    from nnunet_lobe.workflows.cohort_progress import Terminal
+
+    def load() -> "Segmenter":
+        from nnunet_lobe.inference import Segmenter
+
+        settings: dict = {"precision": precision} | ({} if step is None else {"step": step})
+        return Segmenter(
+            model,
+            device=device,
+            folds=" ".join(folds).replace(",", " ").split() if folds else None,
+            checkpoint=checkpoint,
+            orientation=orientation,
+            lung_box=lung_box,
+            clean_up=clean_up,
+            mirror=mirror,
+            batch_size=batch_size,
+            **settings,
+        )
+
+    warnings.filterwarnings("ignore", module=__name__)  # the model's warnings, which Terminal prints more plainly
+    outputs = Outputs(mask_format.lower().lstrip("."), parse_numbering(numbering), fissures, dicom_seg)
+    with Terminal(out) as terminal:
+        outcomes = segment_cohort(
+            inputs, out, load, outputs=outputs, series=series, shard=shard, workers=workers, listener=terminal
+        )
+    terminal.summarise(outcomes)
+    if any(outcome.result["status"] == "failed" for outcome in outcomes):
+        raise typer.Exit(1)

@@ -1,0 +1,57 @@
+"""Four slices that show at a glance whether the lobes are right."""
+
+import numpy as np
+import SimpleITK as sitk
+from matplotlib.figure import Figure
+
+from nnunet_lobe.anatomy import LUNG_LOBES, Lobe
+from nnunet_lobe.datasets.upright import Upright
+from nnunet_lobe.reports.html import figure_uri
+from nnunet_lobe.reports.slices import Plane, draw_slice, slice_size_mm
+
+WIDTH_INCHES = 12.0
+DPI = 150
+MARGIN_MM = 60.0  # above and below the lobes, so that a whole-body scan does not shrink the chest
+GAP_MM = 4.0
+VIEWS = {
+    "Axial": (Plane.AXIAL, tuple(Lobe)),
+    "Coronal": (Plane.CORONAL, tuple(Lobe)),
+    "Sagittal, right lung": (Plane.SAGITTAL, LUNG_LOBES["right"]),
+    "Sagittal, left lung": (Plane.SAGITTAL, LUNG_LOBES["left"]),
+}
+
+
+def quality_picture(ct: sitk.Image, lobes: sitk.Image) -> str:
+    """A data URI: each view with the lobes, and below it bare, because an outline hides the fissure under it."""
+    upright = Upright.of(lobes)
+    spacing_mm = tuple(upright.spacing_mm)
+    filled = np.flatnonzero(upright.sample(upright.steps).any(axis=(1, 2))) * upright.steps[0]
+    margin = round(MARGIN_MM / spacing_mm[0])
+    chest = slice(max(filled[0] - margin, 0), filled[-1] + margin + 1) if filled.size else slice(None)
+    hu, labels = Upright.of(ct).array[chest], upright.array[chest]
+    sample = labels[tuple(slice(None, None, step) for step in upright.steps)]
+
+    sizes_mm = [slice_size_mm(labels.shape, spacing_mm, plane) for plane, _ in VIEWS.values()]
+    width_mm = sum(width + GAP_MM for width, _ in sizes_mm) - GAP_MM
+    row_mm, title_mm = max(height for _, height in sizes_mm) + GAP_MM, width_mm / 45
+    height_mm = 2 * row_mm + title_mm
+    figure = Figure(figsize=(WIDTH_INCHES, WIDTH_INCHES * height_mm / width_mm), facecolor="black")
+    left = 0.0
+    for (title, (plane, shown)), (width, _) in zip(VIEWS.items(), sizes_mm, strict=True):
+        index = _telling_slice(sample, plane, shown) * int(upright.steps[plane])
+        for row, overlay in enumerate((None, labels)):
+            axes = figure.add_axes((left, row * row_mm / height_mm, width / width_mm, (row_mm - GAP_MM) / height_mm))
+            draw_slice(axes, hu, overlay, spacing_mm=spacing_mm, plane=plane, index=index)
+        figure.text(left + width / width_mm / 2, 1 - title_mm / height_mm / 2, title, ha="center", va="center", c="w")
+        left += (width + GAP_MM) / width_mm
+    return figure_uri(figure, dpi=DPI, image_format="jpeg")
+
+
+def _telling_slice(sample: np.ndarray, plane: Plane, shown: tuple[Lobe, ...]) -> int:
+    """The slice with a fair part of each lobe: the square root prefers three lobes to much of two."""
+    across = tuple(axis for axis in range(3) if axis != plane)
+    score = np.sum([np.count_nonzero(sample == lobe, axis=across) ** 0.5 for lobe in shown], axis=0)
+    if score.any():
+        return int(score.argmax())
+    # A lung without labels is still shown, where it would be.
+    return int(len(score) * {LUNG_LOBES["right"]: 0.7, LUNG_LOBES["left"]: 0.3}.get(shown, 0.5))

@@ -1,0 +1,63 @@
+"""The files that `segment` writes for one scan."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import SimpleITK as sitk
+
+from nnunet_lobe.anatomy import LUNGMASK, Lobe, Numbering
+from nnunet_lobe.datasets.audit import Audit
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.reports.quality import REPORT, write_report
+from nnunet_lobe.scans.fissures import fissure_map
+from nnunet_lobe.scans.geometry import image_like
+from nnunet_lobe.scans.labels import from_lobes
+from nnunet_lobe.scans.write import WRITABLE_EXTENSIONS, write_image
+from nnunet_lobe.workflows.cohort_folder import Result
+from nnunet_lobe.workflows.measure import describe
+
+if TYPE_CHECKING:
+    from nnunet_lobe.inference import Segmentation
+
+
+@dataclass(frozen=True)
+class Outputs:
+    format: str = "nii.gz"
+    numbering: Numbering = LUNGMASK
+    fissures: bool = False
+    dicom_seg: bool = False
+
+    def __post_init__(self) -> None:
+        if f".{self.format}" not in WRITABLE_EXTENSIONS:
+            known = ", ".join(extension[1:] for extension in WRITABLE_EXTENSIONS)
+            raise LobeError(f"Cannot write masks as {self.format!r}. Choose one of {known}.")
+
+    def to_json(self) -> dict[str, object]:
+        labels = {lobe.key: value for lobe, value in zip(Lobe, self.numbering.values, strict=True)}
+        return vars(self) | {"numbering": self.numbering.name, "labels": labels}
+
+
+def write_case(header: Result, segmentation: "Segmentation", outputs: Outputs, folder: Path, case: str) -> Result:
+    """Write the masks and the report, and return the result."""
+    from nnunet_lobe.reports.quality_picture import quality_picture  # matplotlib: a run that skips all never needs it
+
+    lobes, scan = segmentation.lobes, segmentation.scan
+    numbered = lobes if outputs.numbering == LUNGMASK else from_lobes(lobes, outputs.numbering)
+    write_image(numbered, folder / f"lobes.{outputs.format}")
+    if outputs.fissures:
+        fissures = image_like(fissure_map(sitk.GetArrayViewFromImage(lobes)), lobes)
+        write_image(fissures, folder / f"fissures.{outputs.format}")
+    warnings = list(segmentation.warnings)
+    if outputs.dicom_seg:
+        from nnunet_lobe.scans.dicom_seg import write_dicom_seg
+
+        try:
+            write_dicom_seg(lobes, scan, folder / "lobes.seg.dcm")
+        except LobeError as error:  # such as a NIfTI file among DICOM series; its mask is still good
+            warnings.append(f"No DICOM SEG was written. {error}")
+
+    result = describe(scan, lobes, Audit(warnings, segmentation.notes))
+    result = {"case": case, "status": "flagged" if result["warnings"] else "ok"} | header | result
+    write_report(folder / REPORT, result, quality_picture(scan.image, lobes))
+    return result
