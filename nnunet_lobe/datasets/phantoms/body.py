@@ -105,9 +105,8 @@ def _bones(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, blotches: np.ndarr
     scapulae = np.abs(wall_mm - 24 + 2 * blotches) / 3
     bone(scapulae, (y < 0.3 * back) & (np.abs(x) > 65) & (z > 10))
 
-    # The spine follows the curve of the back.
-    spine_y = y - back - 42 - rng.uniform(0.0004, 0.0018) * (z + 20) ** 2
-    spine_x = x - rng.uniform(-4, 4)
+    path_y, path_x = _spine_path(chest, z)
+    spine_y, spine_x = y - path_y - rng.uniform(-3, 3), x - path_x
     level = (z + rng.uniform(0, pitch)) % pitch
     radius = np.sqrt(spine_y**2 + spine_x**2) / rng.uniform(15, 18)
     paint(hu, ramp(radius, 1.05, 0.95), 80)
@@ -116,6 +115,20 @@ def _bones(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, blotches: np.ndarr
     paint(hu, ramp(canal, 10, 8), 25)
     bone(np.abs(canal - 11.5) / 3.5, level > 9)
     bone(np.abs(spine_x) / 4, (spine_y < -34) & (spine_y > -58) & (level < 16))
+
+
+def _spine_path(chest: Chest, z: np.ndarray) -> list[np.ndarray]:
+    """y and x of the vertebral bodies at each z: along the curve of the back, in the widest gap between the lungs."""
+    points = chest.points - chest.centre
+    candidates = np.linspace(-20, 20, 21)
+    knots = []
+    for slab in np.array_split(points[points[:, 0].argsort()], 12):
+        forward = slab[:, 1].min() + 38
+        room = np.hypot(slab[:, 1] - forward, slab[:, 2] - candidates[:, None]).min(axis=1)
+        knots.append((slab[:, 0].mean(), forward, candidates[(room - 0.2 * np.abs(candidates)).argmax()]))
+    heights, *positions = np.transpose(knots)
+    within = np.clip(z, heights[0] - 10, heights[-1] + 30)
+    return [np.polynomial.Polynomial.fit(heights, values, 2)(within).astype(np.float32) for values in positions]
 
 
 def _outside(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, rng: np.random.Generator) -> None:

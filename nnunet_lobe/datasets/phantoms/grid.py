@@ -39,6 +39,11 @@ class Grid:
     def voxel_mm3(self) -> float:
         return float(self.spacing_mm.prod())
 
+    @property
+    def aperture_mm(self) -> np.ndarray:
+        """The box that a voxel averages over. nnU-Net resamples without smoothing, so real scans stay sharp at 3 mm."""
+        return np.minimum(self.spacing_mm, np.maximum(2.0, 0.65 * self.spacing_mm))
+
     def axes(self, centre_mm: ArrayLike = (0, 0, 0)) -> list[np.ndarray]:
         """z, y and x from `centre_mm`, shaped to broadcast against each other."""
         axes = zip(np.indices(self.shape, sparse=True), self.spacing_mm, np.asarray(centre_mm), strict=True)
@@ -63,7 +68,10 @@ class Grid:
                 -np.minimum((position - np.arange(-1, position.max() + 2, dtype=np.float32)) ** 2, 15) * 1.4
             )
             weights.append(weight / np.linalg.norm(weight, axis=1, keepdims=True))
-        return _expand(rng.standard_normal([w.shape[1] for w in weights], dtype=np.float32), weights)
+        # A slice of a block of fixed size, from a stream of its own, keeps a seed's broad shapes at any spacing.
+        counts = [weight.shape[1] for weight in weights]
+        knots = rng.spawn(1)[0].standard_normal(np.maximum(counts, 16), dtype=np.float32)
+        return _expand(knots[tuple(map(slice, counts))], weights)
 
     def coarser(self, spacing_mm: float) -> tuple["Grid", np.ndarray]:
         """A grid of about that spacing, for work that needs no detail, and how many voxels make one of its own."""

@@ -84,6 +84,8 @@ def _scan(hu: np.ndarray, grid: Grid, slice_thickness_mm: float | None, rng: np.
     # Voxels already average over their own width, so only the blur beyond that is added.
     sigma_mm = np.array([0.42 * thickness_mm + 0.2, *[1.05 - 0.6 * sharpness] * 2])
     variance = np.maximum(sigma_mm**2 - grid.spacing_mm**2 / 12, 0)
+    if rng.random() < 0.4:
+        variance += (rng.uniform(0.3, 0.48) * grid.spacing_mm) ** 2  # resampled on the way, by a tool that smooths
     hu = grid.blur(hu, np.sqrt(variance))
     noise = rng.standard_normal(grid.shape, dtype=np.float32)
     noise = grid.blur(noise, np.sqrt(variance) * (1, 0.6, 0.6))

@@ -19,9 +19,9 @@ def generate_lobes(seed: int, *, spacing_mm: Spacing = 3.0) -> sitk.Image:
     height, half_depth, half_width = size * rng.uniform([170, 78, 122], [215, 98, 145])
     recess = rng.uniform(45, 65)
     extent = np.array([height + recess + 12, 2 * half_depth, 2 * half_width]) + 2 * MARGIN_MM
-    grid = Grid(tuple(np.ceil(extent / spacing).astype(int)), spacing)
+    grid = Grid(tuple(np.ceil(extent / spacing).astype(int) + 1), spacing)
     # z is 0 at the apices, y and x in the middle of the chest.
-    z, y, x = grid.axes([extent[0] - MARGIN_MM[0] - spacing[0], extent[1] / 2, extent[2] / 2])
+    z, y, x = grid.axes([extent[0] - MARGIN_MM[0], extent[1] / 2, extent[2] / 2])
     y, x = y + 2.5 * grid.noise(rng, 70), x + 2.5 * grid.noise(rng, 70)
     free = ~_mediastinum(z, y, x, rng, height, half_depth)
     lobes = np.zeros(grid.shape, np.uint8)
@@ -49,22 +49,25 @@ def _lung(
     forward = y + 0.3 * half_depth * (1 - girth)
     across = (lateral - centre) / np.where(lateral > centre, half_width - centre, 0.6 * half_width)
     cage = np.abs(across) ** 2.2 + np.abs(forward / half_depth) ** 2.2 < girth**2.2
-    fall = ((lateral - 0.42 * half_width) / (0.68 * half_width)) ** 2 + ((y / half_depth - 0.25) / 1.15) ** 2
-    return cage & (z > -dome - recess * np.minimum(fall, 1))
+    # The dome falls steeply to the ribs, and hardly towards the heart.
+    outward = np.maximum(lateral - 0.38 * half_width, 0.4 * (0.38 * half_width - lateral))
+    fall = (outward / (0.7 * half_width)) ** 2 + ((y / half_depth - 0.25) / 1.15) ** 2
+    return cage & (lateral > 0) & (z > -dome - recess * np.minimum(fall, 1))
 
 
 def _mediastinum(
     z: np.ndarray, y: np.ndarray, x: np.ndarray, rng: np.random.Generator, height: float, half_depth: float
 ) -> np.ndarray:
-    """The wall between the lungs, the spine, the descending aorta and the heart."""
+    """The wall between the lungs, the spine, the descending aorta, the heart and the hila."""
     wall = np.abs(x) < 7 + rng.uniform(12, 20) * np.exp(-((y / (0.55 * half_depth)) ** 2))
     spine = (x / rng.uniform(22, 27)) ** 2 + ((y + 0.85 * half_depth) / 48) ** 2 < 1
     aorta = ((x + 22) ** 2 + (y + 0.3 * half_depth) ** 2 < 17**2) & (z < -0.28 * height)
-    up, forward, right = z + 0.87 * height, y - 0.36 * half_depth, x + rng.uniform(14, 28)
+    up, forward, right = z + 0.95 * height, y - 0.36 * half_depth, x + rng.uniform(14, 28)
     # The heart's long axis points to the front and the left.
     along, across = 0.64 * forward - 0.77 * right, 0.77 * forward + 0.64 * right
-    heart = (up / (0.38 * height)) ** 2 + (along / 70) ** 2 + (across / 52) ** 2 < rng.uniform(0.85, 1.2)
-    return wall | spine | aorta | heart
+    heart = (up / (0.44 * height)) ** 2 + (along / 70) ** 2 + (across / 52) ** 2 < rng.uniform(0.85, 1.2)
+    hila = ((z + 0.58 * height) / 26) ** 2 + (y / 17) ** 2 + (x / 46) ** 2 < 1
+    return wall | spine | aorta | heart | hila
 
 
 def _divide(lung: np.ndarray, side: int, grid: Grid, rng: np.random.Generator) -> np.ndarray:

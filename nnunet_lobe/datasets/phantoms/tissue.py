@@ -12,7 +12,7 @@ def draw_parenchyma(chest: Chest, rng: np.random.Generator) -> np.ndarray:
     grid = chest.grid
     y = grid.axes(chest.centre)[1]
     # Tissue per volume: mostly scans at full inspiration, and a few after breathing out.
-    density = rng.uniform(70, 175) if rng.random() < 0.88 else rng.uniform(175, 320)
+    density = rng.uniform(60, 170) if rng.random() < 0.88 else rng.uniform(170, 320)
     relative = rng.uniform(0.02, 0.09) * grid.noise(rng, 45) + rng.uniform(0.02, 0.07) * grid.noise(rng, 11)
     relative += rng.uniform(0.03, 0.08) * grid.noise(rng, np.maximum(3.5, grid.spacing_mm))
     # Gravity compresses the back. A few patients lie prone.
@@ -36,7 +36,7 @@ def draw_fissures(chest: Chest, rng: np.random.Generator) -> np.ndarray:
         return ramp(np.abs(share - 0.5), rng.uniform(0.24, 0.34), 0.03)
 
     medial = ramp(np.abs(chest.grid.axes(chest.centre)[2][..., box[2]]), 80, 30)
-    contrast_hu = float(np.exp(rng.uniform(np.log(20), np.log(100))))
+    contrast_hu = float(np.exp(rng.uniform(np.log(10), np.log(90))))
     added = np.zeros(chest.grid.shape, np.float32)
     for lobes, complete in (((Lobe.LEFT_LOWER, Lobe.RIGHT_LOWER), 2.4), ((Lobe.RIGHT_MIDDLE,), 1.8)):
         # Fissures are most often incomplete towards the hilum, and the horizontal one more often than the others.
@@ -54,5 +54,6 @@ def lung_share(chest: Chest, rng: np.random.Generator) -> np.ndarray:
     grid = chest.grid
     smooth = 0.8 * grid.blur(chest.lung, 0.8 * grid.spacing_mm) + np.float32(0.2) * chest.lung
     # People and programs draw the edge of the lung a little inside the half-way value more often than outside it.
-    edge = 0.5 - float(np.clip(rng.uniform(-0.25, 0.3) / grid.spacing_mm.mean(), -0.12, 0.12))
-    return ramp(smooth, edge - 0.37, edge + 0.37)
+    edge = 0.5 - float(np.clip(rng.uniform(-0.15, 0.22) / grid.spacing_mm.mean(), -0.12, 0.12))
+    softness = min(edge, 1 - edge, max(rng.uniform(0.7, 1.1) / grid.spacing_mm.mean(), 0.25))
+    return ramp(smooth, edge - softness, edge + softness)

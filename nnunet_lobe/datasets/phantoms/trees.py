@@ -11,7 +11,7 @@ from nnunet_lobe.datasets.phantoms.tubes import Tubes, unit
 MAX_GENERATIONS = 24
 # A vessel's radius in mm is RADIUS_AT_1_ML_MM * (mL of lung that it serves) ** RADIUS_EXPONENT.
 RADIUS_AT_1_ML_MM = 0.42
-RADIUS_EXPONENT = 0.35
+RADIUS_EXPONENT = 0.32
 VEIN_OFFSET_MM = np.array([-20.0, 10.0, 0.0])
 
 
@@ -19,8 +19,8 @@ def grow_vessels(chest: Chest, rng: np.random.Generator) -> tuple[Tubes, Tubes]:
     """Arteries and veins."""
     lung_ml = np.count_nonzero(chest.lung) * chest.grid.voxel_mm3 / 1000
     # Twigs that a coarse grid could not show are left out.
-    tip_ml = max(rng.uniform(0.2, 0.4), 0.025 * chest.grid.voxel_mm3)
-    band_mm, calibre = rng.uniform(0.5, 4.5), rng.uniform(0.85, 1.2)
+    tip_ml = max(rng.uniform(0.3, 0.6), 0.04 * chest.grid.aperture_mm.prod())
+    band_mm, calibre = rng.uniform(0, 3), rng.uniform(0.88, 1.15)
     trees = []
     for offset in (np.zeros(3), VEIN_OFFSET_MM):
         tips = _tips(chest, int(lung_ml / tip_ml) + 1, band_mm, rng)
@@ -66,19 +66,21 @@ def _grow(tips: np.ndarray, lobe: np.ndarray, roots: np.ndarray, rng: np.random.
     for generation in range(MAX_GENERATIONS):
         served = np.bincount(branch)
         centre = sums(tips) / served[:, None]
-        reach = np.where(served == 1, 1, rng.uniform(0.2, 0.5, len(served))) * (1 if generation else 0.3)
-        chord = (centre - start) * reach[:, None]
+        reach = np.where(served == 1, 1, rng.uniform(0.2, 0.6, len(served))) * (1 if generation else 0.3)
+        # Aiming at the centre alone would bunch arteries and veins in the middle of each lobe and segment.
+        any_tip = np.empty_like(centre)
+        any_tip[branch] = tips
+        chord = (centre + rng.uniform(0.2, 0.8, (len(served), 1)) * (any_tip - centre) - start) * reach[:, None]
         length = np.linalg.norm(chord, axis=1, keepdims=True)
         control = start + 0.35 * chord + length * (0.15 * heading + rng.normal(0, 0.05, chord.shape))
         parts.append(Tubes(start, control, start + chord, served.astype(float), lobe))
         heading = unit(start + chord - control)
 
-        # Split across the longest axis (by power iteration), favouring cuts that let both halves run outwards.
+        # Split across a long axis (one step of power iteration), favouring cuts that let both halves run outwards.
         offsets, outward = tips - centre[branch], unit(chord)[branch]
-        offsets -= 0.6 * outward * np.einsum("ij,ij->i", offsets, outward)[:, None]
+        offsets -= 0.45 * outward * np.einsum("ij,ij->i", offsets, outward)[:, None]
         axis = rng.normal(size=chord.shape)
-        for _ in range(2):
-            axis = unit(sums(offsets * np.einsum("ij,ij->i", offsets, axis[branch])[:, None]))
+        axis = unit(sums(offsets * np.einsum("ij,ij->i", offsets, axis[branch])[:, None]))
         half = 2 * branch + (np.einsum("ij,ij->i", offsets, axis[branch]) > 0)
         growing = served[branch] > 1
         if not growing.any():

@@ -29,7 +29,8 @@ class Tubes:
 
     def fill(self, grid: Grid, labels: np.ndarray | None = None) -> np.ndarray:
         """The share of each voxel inside a tube. Given `labels`, no tube enters a lobe that is not its own."""
-        step_mm = max(0.45 * grid.voxel_mm3 ** (1 / 3), 0.45)
+        aperture_mm3 = grid.aperture_mm.prod()
+        step_mm = max(0.45 * aperture_mm3 ** (1 / 3), 0.45)
         chord = self.end - self.start
         length = np.linalg.norm(chord, axis=1)
         volume = np.pi * self.radius_mm**2 * length
@@ -49,14 +50,15 @@ class Tubes:
         voxel, keep = np.zeros(len(t), np.intp), np.ones(len(t), bool)
         for axis, (size, spacing) in enumerate(zip(grid.shape, grid.spacing_mm.tolist(), strict=True)):
             position = each(self.start[:, axis]) + t * (each(linear[:, axis]) + t * each(square[:, axis]))
-            index = np.rint((position + u * each(first[:, axis]) + v * each(second[:, axis])) / spacing)
-            keep &= (index >= 0) & (index < size)
+            position += u * each(first[:, axis]) + v * each(second[:, axis])
+            index = np.rint(position / spacing)
+            keep &= (index >= 0) & (index < size) & (np.abs(position - index * spacing) <= grid.aperture_mm[axis] / 2)
             voxel = voxel * size + index.astype(np.intp)
         if labels is not None:
             found = labels.take(voxel, mode="clip")
             keep &= (found == 0) | (found == np.repeat(self.lobe, counts))
         share = np.zeros(grid.shape, np.float32)
-        np.add.at(share.reshape(-1), voxel[keep], each(volume / counts / grid.voxel_mm3)[keep])
+        np.add.at(share.reshape(-1), voxel[keep], each(volume / counts / aperture_mm3)[keep])
         return np.minimum(share, 1, out=share)
 
 
