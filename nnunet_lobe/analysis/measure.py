@@ -45,7 +45,7 @@ def measure_lobes(ct: sitk.Image, lobes: sitk.Image) -> Measurements:
     labels = sitk.GetArrayViewFromImage(lobes)
     inside = labels > 0
     labels, hu = labels[inside], sitk.GetArrayViewFromImage(ct)[inside]
-    values = {lobe: hu[labels == lobe] for lobe in Lobe}
+    values = {lobe: hu[labels == lobe.value] for lobe in Lobe}
     # With gantry tilt a voxel is a sheared box, smaller than the product of its edges.
     voxel_ml = float(np.prod(ct.GetSpacing()) * abs(np.linalg.det(np.reshape(ct.GetDirection(), (3, 3))))) / 1000
 

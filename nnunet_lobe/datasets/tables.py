@@ -14,7 +14,7 @@ MAX_BYTES = 10_000_000
 COLUMNS = {
     "case": ("case", "caseid", "casename", "imageid", "name", "filename", "file", "image", "scan", "id"),
     "split": ("split", "set", "subset", "partition"),
-    "group": ("group", "patient", "patientid", "subject", "subjectid"),
+    "group": ("patient", "patientid", "subject", "subjectid", "group"),
 }
 SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),

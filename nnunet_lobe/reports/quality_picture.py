@@ -8,10 +8,11 @@ from nnunet_lobe.anatomy import LUNG_LOBES, Lobe
 from nnunet_lobe.datasets.upright import Upright
 from nnunet_lobe.reports.html import figure_uri
 from nnunet_lobe.reports.slices import Plane, draw_slice, slice_size_mm
+from nnunet_lobe.scans.geometry import bounding_box
 
 WIDTH_INCHES = 12.0
 DPI = 150
-MARGIN_MM = 60.0  # above and below the lobes, so that a whole-body scan does not shrink the chest
+MARGIN_MM = 20.0  # around the lobes: enough to show lung that they miss
 GAP_MM = 4.0
 VIEWS = {
     "Axial": (Plane.AXIAL, tuple(Lobe)),
@@ -25,11 +26,9 @@ def quality_picture(ct: sitk.Image, lobes: sitk.Image) -> str:
     """A data URI: each view with the lobes, and below it bare, because an outline hides the fissure under it."""
     upright = Upright.of(lobes)
     spacing_mm = tuple(upright.spacing_mm)
-    filled = np.flatnonzero(upright.sample(upright.steps).any(axis=(1, 2))) * upright.steps[0]
-    margin = round(MARGIN_MM / spacing_mm[0])
-    chest = slice(max(filled[0] - margin, 0), filled[-1] + margin + 1) if filled.size else slice(None)
+    chest = _chest(upright)
     hu, labels = Upright.of(ct).array[chest], upright.array[chest]
-    sample = labels[tuple(slice(None, None, step) for step in upright.steps)]
+    sample = labels[tuple(slice(None, None, step) for step in upright.steps)].copy()
 
     sizes_mm = [slice_size_mm(labels.shape, spacing_mm, plane) for plane, _ in VIEWS.values()]
     width_mm = sum(width + GAP_MM for width, _ in sizes_mm) - GAP_MM
@@ -47,10 +46,19 @@ def quality_picture(ct: sitk.Image, lobes: sitk.Image) -> str:
     return figure_uri(figure, dpi=DPI, image_format="jpeg")
 
 
+def _chest(lobes: Upright) -> tuple[slice, ...]:
+    """The box around the lobes, or the whole scan if a lung has no labels and might fall outside it."""
+    sample = lobes.sample(lobes.steps)
+    box = bounding_box(sample, margin=round(MARGIN_MM / min(lobes.steps * lobes.spacing_mm)))
+    if box is None or not all(np.isin(sample[box], members).any() for members in LUNG_LOBES.values()):
+        return (slice(None),) * 3
+    return tuple(slice(part.start * step, part.stop * step) for part, step in zip(box, lobes.steps, strict=True))
+
+
 def _telling_slice(sample: np.ndarray, plane: Plane, shown: tuple[Lobe, ...]) -> int:
     """The slice with a fair part of each lobe: the square root prefers three lobes to much of two."""
     across = tuple(axis for axis in range(3) if axis != plane)
-    score = np.sum([np.count_nonzero(sample == lobe, axis=across) ** 0.5 for lobe in shown], axis=0)
+    score = np.sum([np.count_nonzero(sample == lobe.value, axis=across) ** 0.5 for lobe in shown], axis=0)
     if score.any():
         return int(score.argmax())
     # A lung without labels is still shown, where it would be.

@@ -26,6 +26,7 @@ Identity = tuple[str, str | None]
 
 RESULT = "result.json"
 FORMAT = {"format": "nnunet-lobe segmentation", "format_version": 1}
+SUMMARY = (COHORT_INDEX, COHORT_TABLE)
 UNFINISHED = "unfinished"
 ABANDONED_AFTER_S = 60
 
@@ -56,13 +57,11 @@ class CohortFolder:
             raise LobeError(f"{path} is a file. Give a folder for the results; each scan gets a folder inside it.")
         self.path = path
         self._sources = sources
-        self._name_counts = Counter(
-            name.casefold() for name in (COHORT_INDEX, COHORT_TABLE, *(s.name for s in sources))
-        )
+        self._name_counts = Counter(name.casefold() for name in (*SUMMARY, *(s.name for s in sources)))
         results = self.results()
         self._earlier = {_owner(result): result for result in results}
         self._moved = [result for result in results if not Path(result["input"]["path"]).exists()]
-        if not results and (foreign := [name for name in (COHORT_INDEX, COHORT_TABLE) if (path / name).exists()]):
+        if not results and (foreign := [name for name in SUMMARY if (path / name).exists()]):
             index = path / COHORT_INDEX
             if not index.is_file() or b"<b>nnunet-lobe</b>" not in index.read_bytes():
                 raise LobeError(f"{path} has its own {foreign[0]}, which would be overwritten. Choose another folder.")
@@ -149,9 +148,8 @@ class CohortFolder:
             with suppress(FileNotFoundError):
                 if path.name.removeprefix(PARTIAL_PREFIX).split("-")[0] in tags:
                     shutil.rmtree(path)
-                elif path.name.endswith((COHORT_INDEX, COHORT_TABLE)):
-                    if time.time() - path.stat().st_mtime > ABANDONED_AFTER_S:
-                        path.unlink()
+                elif path.name.endswith(SUMMARY) and time.time() - path.stat().st_mtime > ABANDONED_AFTER_S:
+                    path.unlink()
 
     def write_summary(self) -> None:
         """The table and index of every case in the folder, whichever run made it."""

@@ -1,0 +1,210 @@
+import csv
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nnunet_lobe.anatomy import TOTALSEGMENTATOR
+from nnunet_lobe.datasets.audit import audit_lobes
+from nnunet_lobe.datasets.phantoms import make_phantom
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.reports import quality_picture
+from nnunet_lobe.workflows.cohort import parse_shard, segment_cohort
+from nnunet_lobe.workflows.cohort_case import Outputs
+
+
+@cache
+def phantom():
+    return make_phantom(0, spacing_mm=6.0)
+
+
+class Oracle:
+    """In place of a Segmenter: gives the phantom's own lobes, and drops one for a scan named "resected"."""
+
+    def __init__(self, fingerprint="first", warnings=()):
+        self.fingerprint, self.seen = fingerprint, []
+        self.model = SimpleNamespace(name="oracle", origin="real", warnings=list(warnings))
+
+    def segment(self, scan, *, progress):
+        self.seen.append(scan.name)
+        if scan.name == "huge":
+            raise MemoryError
+        progress(1, 1)
+        lobes = phantom()[1] * (phantom()[1] != 4) if scan.name == "resected" else phantom()[1]
+        warnings = self.model.warnings + audit_lobes(lobes).problems
+        return SimpleNamespace(lobes=lobes, scan=scan, warnings=warnings, notes=[])
+
+
+@pytest.fixture(autouse=True)
+def no_picture(monkeypatch):
+    """Drawing would take most of these tests' time; tests/reports/test_quality.py covers it."""
+    monkeypatch.setattr(quality_picture, "quality_picture", lambda ct, lobes: "data:,")
+
+
+@pytest.fixture
+def scans(tmp_path):
+    def write(*names, shift_hu=0):
+        for number, name in enumerate(names):
+            (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+            sitk.WriteImage(phantom()[0] + number + shift_hu, tmp_path / "in" / f"{name}.nii")
+        return tmp_path / "in"
+
+    return write
+
+
+def run(inputs, out, oracle=None, **options):
+    oracle = oracle or Oracle()
+    segment_cohort(inputs if isinstance(inputs, list) else [inputs], out, lambda: oracle, **options)
+    return sorted(oracle.seen)
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def table(out):
+    with (out / "cohort.csv").open(encoding="utf-8-sig") as file:
+        return {row["case"]: row for row in csv.DictReader(file)}
+
+
+def test_command_goes_on_after_bad_scans_and_tells(cli, scans, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnunet_lobe.inference.Segmenter", lambda *_, **__: Oracle(warnings=["Not for real scans."]))
+    folder, out = scans("good", "resected", "huge"), tmp_path / "out"
+    (folder / "torn.nii").write_bytes((folder / "good.nii").read_bytes()[:100])
+    outcome = cli("segment", folder, tmp_path / "absent.nii", "-o", out, "--model", "m")
+
+    assert outcome.status == 1
+    assert [case for case, row in table(out).items() if row["status"] == "failed"] == ["absent", "huge", "torn"]
+    assert sorted(path.parent.name for path in out.glob("*/lobes.nii.gz")) == ["good", "resected"]
+    assert "torn.nii" in outcome.err
+    index = (out / "index.html").read_text()
+    assert index.index(">torn<") < index.index(">resected<") < index.index(">good<")
+    texts = [outcome.err, index, str(table(out))] + [
+        (out / "resected" / n).read_text() for n in ("result.json", "report.html")
+    ]
+    assert all("Not for real scans." in text and "right middle lobe is missing" in text for text in texts)
+    assert cli("segment", folder / "good.nii", "-o", out, "--model", "m").status == 0
+
+
+def test_a_model_that_cannot_load_writes_nothing(cli, scans, tmp_path):
+    outcome = cli("segment", scans("a"), "-o", tmp_path / "out", "--model", tmp_path / "nowhere")
+    assert outcome.status == 1
+    assert "nowhere" in outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_only_what_changed_is_done_again(scans, tmp_path):
+    folder, out = scans("a", "b", "c"), tmp_path / "out"
+    assert run(folder, out) == ["a", "b", "c"]
+    assert run(folder, out) == []
+    scans("a", shift_hu=9)
+    (out / "b/lobes.nii.gz").unlink()
+    assert run(folder, out) == ["a", "b"]
+    assert run(folder, out, Oracle("second")) == ["a", "b", "c"]
+    assert not list(out.glob("*/edited*"))
+
+
+def test_other_outputs_replace_ours_and_keep_the_users(scans, tmp_path):
+    folder, out = scans("a"), tmp_path / "out"
+    run(folder, out)
+    (out / "a/remarks.txt").write_text("mine")
+    (out / "a/lobes.nii.gz").write_text("corrected")
+    run(folder, out, outputs=Outputs("nrrd", TOTALSEGMENTATOR, fissures=True))
+    assert not (out / "a/lobes.nii.gz").exists()
+    assert [path.read_text() for path in (out / "a/remarks.txt", *out.glob("a/edited-*"))] == ["mine", "corrected"]
+    for name, values in (("lobes", [0, 10, 11, 12, 13, 14]), ("fissures", [0, 1, 2, 3, 4])):
+        assert np.unique(sitk.GetArrayFromImage(sitk.ReadImage(out / f"a/{name}.nrrd"))).tolist() == values
+
+
+def test_a_scan_that_went_bad_loses_its_stale_mask(scans, tmp_path):
+    run(scans("a"), tmp_path / "out")
+    (tmp_path / "in/a.nii").write_bytes(b"")
+    run(tmp_path / "in", tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out/a").iterdir()] == ["result.json"]
+
+
+@pytest.mark.parametrize("how", ["together", "in turn", "at once"])
+def test_scans_of_one_name_never_overwrite_each_other(scans, tmp_path, how):
+    files, out = sorted(scans("p/ct", "q/ct", "r/ct").glob("*/*")), tmp_path / "out"
+    with ThreadPoolExecutor(3 if how == "at once" else 1) as pool:
+        list(pool.map(lambda inputs: run(inputs, out), [files] if how == "together" else files))
+    assert len(list(out.glob("*/lobes.nii.gz"))) == len({row["total_mean_hu"] for row in table(out).values()}) == 3
+    assert run(files, out) == []
+
+
+def test_a_moved_cohort_is_recognised(scans, tmp_path):
+    run(scans("a", "b"), tmp_path / "out")
+    assert run((tmp_path / "in").rename(tmp_path / "moved"), tmp_path / "out") == []
+    assert [Path(row["input"]).parent.name for row in table(tmp_path / "out").values()] == ["moved", "moved"]
+
+
+@pytest.mark.parametrize("inside", ["results", "."])
+def test_results_inside_the_input_are_no_input(scans, inside):
+    folder = scans("a", "b/b")
+    run(folder, folder / inside, outputs=Outputs(fissures=True))
+    before = tree(folder)
+    assert run(folder, folder / inside, outputs=Outputs(fissures=True)) == []
+    assert tree(folder) == before
+    assert len(table(folder / inside)) == 2
+
+
+def test_someone_elses_files_are_not_overwritten(scans, tmp_path):
+    (tmp_path / "cohort.csv").write_text("mine")
+    with pytest.raises(LobeError, match=r"its own cohort\.csv"):
+        run(scans("a"), tmp_path)
+
+
+def test_shards_merge(scans, tmp_path):
+    folder = scans("a", "b", "c", "p/ct", "q/ct")
+    run(folder, tmp_path / "whole")
+    with ThreadPoolExecutor(3) as pool:
+        seen = list(pool.map(lambda i: run(folder, tmp_path / "parts", shard=f"{i}/3"), (1, 2, 3)))
+    assert sorted(map(len, seen)) == [1, 2, 2]
+    assert tree(tmp_path / "parts") == tree(tmp_path / "whole")
+
+
+@given(st.integers(1, 40), st.sampled_from([0, 1]))
+def test_shards_may_count_from_0_or_1(count, first):
+    assert {parse_shard(f"{first + i}/{count}") for i in range(count)} == {(i, count) for i in range(count)}
+
+
+@pytest.mark.parametrize("text", ["3/2", "0/0", "-1/2", "1", "a/b"])
+def test_bad_shards(text):
+    with pytest.raises(LobeError, match="not a shard"):
+        parse_shard(text)
+
+
+@pytest.mark.parametrize("replacing", [False, True])
+def test_a_killed_cohort_ends_with_the_same_files(scans, tmp_path, replacing):
+    folder, out = scans("a", "b", "c", "d"), tmp_path / "out"
+    run(folder, tmp_path / "whole")
+    if replacing:
+        run(folder, out, Oracle("older"), outputs=Outputs(numbering=TOTALSEGMENTATOR))
+    killed = subprocess.run([sys.executable, __file__, folder, out, str(replacing)], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert list(out.glob(".partial-*"))
+    assert run(folder, out) == ["c", "d"]
+    assert tree(out) == tree(tmp_path / "whole")
+
+
+if __name__ == "__main__":
+    # Die just before the third report is moved: into its unfinished folder, or among the older files of its case.
+    def die(event, arguments):
+        if event == "os.rename" and Path(arguments[1]).name == "report.html":
+            folder = Path(arguments[1]).parent
+            if folder.name == "c" if sys.argv[3] == "True" else (folder.parent / "b").exists():
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(die)
+    quality_picture.quality_picture = lambda ct, lobes: "data:,"
+    run(Path(sys.argv[1]), Path(sys.argv[2]), workers=1)
