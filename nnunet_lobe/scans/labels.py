@@ -8,8 +8,8 @@ import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import CIP, LUNGMASK, NUMBERINGS, Lobe, Numbering
 from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.formats import read_volume
 from nnunet_lobe.scans.geometry import image_like
-from nnunet_lobe.scans.volumes import read_volume
 
 MAX_LABEL = 2**16 - 1
 # Scaled NIfTI files store whole numbers only nearly; interpolated masks and probabilities are far off.
@@ -41,7 +41,7 @@ def read_label_map(path: Path) -> sitk.Image:
                     "Save whole labels, and resample masks with nearest-neighbour interpolation."
                 )
         volume.voxels = whole
-    return volume.to_image(fill=0)
+    return volume.to_image(fill=0)[0]
 
 
 def read_lobes(path: Path, numbering: Numbering = LUNGMASK) -> sitk.Image:

@@ -18,9 +18,11 @@ MIN_PARENCHYMA_ML = 25.0
 # A lung's wall is nearly all thick tissue. A table's or mattress's is thin shell, or the patient on one side only.
 MIN_WALL_SHARE = 0.65
 MIN_SHARE_OF_LARGEST = 0.02
+MAX_AIRWAY_MM2 = 750.0  # a wide trachea and an open oesophagus together
+APEX_TIP_MM = 12.0
 
 _CROSS = ndimage.generate_binary_structure(3, 1)
-_IN_PLANE = _CROSS & np.array([False, True, False])[:, None, None]
+IN_PLANE = _CROSS & np.array([False, True, False])[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def find_lungs(image: sitk.Image, *, what: str = "The scan") -> Lungs:
     ct = _coarse(image)
     hu = sitk.GetArrayViewFromImage(ct)
     air = hu < TISSUE_HU
-    parenchyma = ndimage.binary_erosion(air, _IN_PLANE) & (ndimage.uniform_filter(hu, (1, 3, 3)) > PARENCHYMA_HU)
+    parenchyma = ndimage.binary_erosion(air, IN_PLANE) & (ndimage.uniform_filter(hu, (1, 3, 3)) > PARENCHYMA_HU)
     regions, _ = ndimage.label(_inner_air(air, parenchyma))
     chosen = _choose(regions, air, parenchyma, voxel_ml=float(np.prod(spacing_zyx(ct))) / 1000)
     if not chosen:
@@ -58,7 +60,9 @@ def find_lungs(image: sitk.Image, *, what: str = "The scan") -> Lungs:
             f"{what} shows no lungs: no region inside a body has the density of aerated lung. "
             "Give a CT that covers the chest, with the right voxel spacing in its header."
         )
-    return Lungs(image_like(np.isin(regions, chosen).astype(np.uint8), ct), ct)
+    mask = np.isin(regions, chosen)
+    _drop_neck(mask, parenchyma, spacing_zyx(ct))
+    return Lungs(image_like(mask.astype(np.uint8), ct), ct)
 
 
 def _coarse(image: sitk.Image) -> sitk.Image:
@@ -77,19 +81,19 @@ def _coarse(image: sitk.Image) -> sitk.Image:
 
 def _inner_air(air: np.ndarray, parenchyma: np.ndarray) -> np.ndarray:
     # Slice by slice, because the airways join the lungs to the room.
-    pockets, count = ndimage.label(air, _IN_PLANE)
+    pockets, count = ndimage.label(air, IN_PLANE)
     is_open = np.zeros(count + 1, dtype=bool)
     is_open[pockets[:, [0, -1]]] = is_open[pockets[:, :, [0, -1]]] = True
     reaches_edge = is_open[pockets] & air
     # A tight field of view opens a lung to the edge too, and then only its density tells it from the room.
-    cut_lung = ndimage.binary_opening(reaches_edge & parenchyma, _IN_PLANE)
-    return air & (~reaches_edge | ndimage.binary_dilation(cut_lung, _IN_PLANE, iterations=2))
+    cut_lung = ndimage.binary_opening(reaches_edge & parenchyma, IN_PLANE)
+    return air & (~reaches_edge | ndimage.binary_dilation(cut_lung, IN_PLANE, iterations=2))
 
 
 def _choose(regions: np.ndarray, air: np.ndarray, parenchyma: np.ndarray, *, voxel_ml: float) -> list[int]:
     amounts = np.bincount(regions[parenchyma], minlength=1) * voxel_ml
     amounts[0] = 0
-    body = ndimage.binary_opening(~air, _IN_PLANE)
+    body = ndimage.binary_opening(~air, IN_PLANE)
     boxes = ndimage.find_objects(regions)
     chosen: list[int] = []
     for region in np.argsort(-amounts, kind="stable").tolist():
@@ -97,11 +101,22 @@ def _choose(regions: np.ndarray, air: np.ndarray, parenchyma: np.ndarray, *, vox
             break
         box = tuple(slice(max(side.start - 2, 0), side.stop + 2) for side in boxes[region - 1])
         inside = regions[box] == region
-        filled = ndimage.binary_dilation(inside, _IN_PLANE)
-        wall = ndimage.binary_dilation(filled, _IN_PLANE) & ~filled
+        filled = ndimage.binary_dilation(inside, IN_PLANE)
+        wall = ndimage.binary_dilation(filled, IN_PLANE) & ~filled
         if np.count_nonzero(body[box] & wall) <= MIN_WALL_SHARE * np.count_nonzero(wall):
             continue
         level = box[0].start + np.nonzero(inside)[0].mean()
         if not chosen or boxes[chosen[0] - 1][0].start <= level < boxes[chosen[0] - 1][0].stop:
             chosen.append(region)
     return chosen
+
+
+def _drop_neck(mask: np.ndarray, parenchyma: np.ndarray, spacing_mm: tuple[float, ...]) -> None:
+    """Clear the trachea above the apices, which in a scan of the whole body leads on to the throat and nose."""
+    areas_mm2 = mask.sum(axis=(1, 2)) * spacing_mm[1] * spacing_mm[2]
+    widest = int(areas_mm2.argmax())
+    narrow = np.flatnonzero(areas_mm2[widest:] < min(MAX_AIRWAY_MM2, 0.05 * areas_mm2[widest]))
+    if narrow.size:
+        neck = widest + narrow[0] + int(np.ceil(APEX_TIP_MM / spacing_mm[0]))
+        if np.count_nonzero(mask[neck:] & parenchyma[neck:]) * np.prod(spacing_mm) / 1000 < MIN_PARENCHYMA_ML:
+            mask[neck:] = False

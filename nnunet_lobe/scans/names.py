@@ -1,6 +1,11 @@
 """Case names from file names."""
 
+import hashlib
+import itertools
+import os
 import re
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from nnunet_lobe.errors import LobeError
@@ -11,6 +16,8 @@ _ROLE_SUFFIXES = re.compile(rf"(?<=.)([_.\- ]({MASK_WORDS}|lobe|pred|prediction)
 # "case_0000" may be a case of its own rather than a channel; files_by_case tells by the other files.
 _CHANNEL = "_0000"
 _SEGMENT_OUTPUT = "lobes"
+_UNSAFE = re.compile('[<>:"/\\\\|?*\x00-\x1f\x7f\ud800-\udfff]')
+_MAX_NAME_BYTES = 160
 
 
 def image_extension(path: Path) -> str:
@@ -57,3 +64,37 @@ def files_by_case(folder: Path) -> dict[str, Path]:
             raise LobeError(f"{files[key]} and {path} both name the case {key!r}. Move or rename one of them.")
         files[key] = path
     return files
+
+
+def unique_names(wishes: Sequence[tuple[str, Path]]) -> list[str]:
+    """Folder names for (name, path) pairs that differ even where the file system ignores case.
+
+    All that share a name get their parent folders in front, so the order of the inputs decides nothing.
+    """
+    names = [_folder_name(name) for name, _ in wishes]
+    routes = [Path(os.path.abspath(path)).parts[1:] for _, path in wishes]  # noqa: PTH100 (links stay as named)
+    for group in _clashes(names):
+        folders = {routes[index][:-1] for index in group}
+        if len(folders) > 1:
+            depth = next(n for n in itertools.count(1) if len({folder[-n:] for folder in folders}) == len(folders))
+            for index in group:
+                names[index] = _folder_name("_".join([*routes[index][:-1][-depth:], names[index]]))
+    while clashes := _clashes(names):
+        for group in clashes:
+            for number, index in enumerate(sorted(group, key=routes.__getitem__), start=1):
+                names[index] += f"_{number}"
+    return names
+
+
+def _clashes(names: list[str]) -> list[list[int]]:
+    groups: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        groups.setdefault(unicodedata.normalize("NFC", name).casefold(), []).append(index)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _folder_name(name: str) -> str:
+    name = _UNSAFE.sub("_", name).strip(". ") or "scan"
+    if len(encoded := name.encode()) > _MAX_NAME_BYTES:
+        return f"{encoded[: _MAX_NAME_BYTES - 9].decode(errors='ignore')}_{hashlib.sha256(encoded).hexdigest()[:8]}"
+    return name

@@ -1,31 +1,84 @@
 """One reader for every kind of scan."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
-from nnunet_lobe.scans.lungs import Lungs, find_lungs
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.dicom_series import Stack
+from nnunet_lobe.scans.distrust import scan_warnings
+from nnunet_lobe.scans.formats import read_volume
+from nnunet_lobe.scans.hounsfield import to_hounsfield
+from nnunet_lobe.scans.limits import check_extent
+from nnunet_lobe.scans.lungs import AIR_HU, Lungs, find_lungs
 from nnunet_lobe.scans.sources import ScanSource, find_scans
-from nnunet_lobe.scans.volumes import read_volume
+from nnunet_lobe.scans.volumes import Shear, Volume
 
 
 @dataclass(frozen=True)
 class Scan:
-    image: sitk.Image
+    """A chest CT. `image` is in HU on the input's grid, or with gantry tilt on the upright grid that `shear` made."""
+
+    image: sitk.Image = field(repr=False)
     name: str
     slice_thickness_mm: float
     kernel: str | None
     warnings: list[str]
     notes: list[str]
-    lungs: Lungs
+    lungs: Lungs = field(repr=False)
+    stack: Stack | None = field(default=None, repr=False)  # set for DICOM input
+    shear: Shear | None = field(default=None, repr=False)
 
 
-def read_scan(source: str | Path | ScanSource | sitk.Image, *, series: str | None = None) -> Scan:
-    if isinstance(source, str | Path):
-        source = find_scans([Path(source)], series=series)[0]
-    image, name = source, "image"
-    if isinstance(source, ScanSource):
-        image, name = read_volume(source.path).to_image(fill=-1024), source.name
-    image = sitk.Clamp(image, lowerBound=-1024)
-    return Scan(image, name, max(image.GetSpacing()), None, [], [], find_lungs(image))
+def read_scan(source: str | os.PathLike[str] | ScanSource | sitk.Image, *, series: str | None = None) -> Scan:
+    """Raises a LobeError for anything but one readable CT with lungs in it."""
+    if isinstance(source, sitk.Image):
+        return _to_scan(Volume.from_image(source, "The image"), "image", None)
+    if not isinstance(source, ScanSource):
+        source = _only_scan(Path(source), series)
+    if source.problem:
+        raise LobeError(source.problem)
+    stack = source.stack
+    volume = stack.read(f"{stack.location} ({stack.label})") if stack else read_volume(source.path)
+    volume.notes[:0] = source.notes
+    return _to_scan(volume, source.name, stack)
+
+
+def _only_scan(path: Path, series: str | None) -> ScanSource:
+    sources = find_scans([path], series=series)
+    usable = [source for source in sources if source.stack or not source.problem]
+    if len(usable) > 1:
+        names = [f"{s.stack.label} ({s.series_uid})" if s.stack else str(s.path) for s in usable[:20]]
+        raise LobeError(
+            f"{path} holds {len(usable)} scans: {'; '.join(names)}. "
+            "Give the path of one, or pick a DICOM series by its number or UID with --series."
+        )
+    # A broken file beside the one scan may be a slice of it.
+    return next((source for source in sources if source.problem), sources[0])
+
+
+def _to_scan(volume: Volume, name: str, stack: Stack | None) -> Scan:
+    size = volume.voxels.shape[::-1]
+    if min(size) == 1:
+        raise LobeError(f"{volume.what} is a single 2-D slice ({'×'.join(map(str, size))}). Give a 3-D volume.")
+    check_extent(volume.what, size, volume.spacing.tolist())
+    to_hounsfield(volume)
+    image, shear = volume.to_image(fill=AIR_HU)
+    volume.voxels = np.empty(0)  # the image has its own copy
+    lungs = find_lungs(image, what=volume.what)
+
+    middle = stack.frames[len(stack.frames) // 2] if stack else None
+    thickness_mm = (middle and middle.thickness_mm) or _slice_spacing_mm(image)
+    warnings = volume.warnings + scan_warnings(lungs, slice_mm=max(thickness_mm, *image.GetSpacing()))
+    return Scan(
+        image, name, thickness_mm, middle.kernel if middle else None, warnings, volume.notes, lungs, stack, shear
+    )
+
+
+def _slice_spacing_mm(image: sitk.Image) -> float:
+    """Pixels are square, so slices lie along the axis whose spacing stands out, in any axis order."""
+    small, middle, large = sorted(image.GetSpacing())
+    return round(large if large - middle >= middle - small else small, 4)

@@ -1,0 +1,92 @@
+"""Reasons to doubt any result on a scan, judged from the image before segmentation."""
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from nnunet_lobe.scans.geometry import bounding_box, spacing_zyx
+from nnunet_lobe.scans.lungs import IN_PLANE, MAX_AIRWAY_MM2, TISSUE_HU, Lungs
+
+MAX_SLICE_MM = 3.0
+MAX_TOUCH_MM2 = 300.0
+MAX_OPEN_WALL_MM2 = 2000.0
+# Each score below is positive for usual anatomy and changes sign with its axis. The limits lie past the lowest
+# score among 50 of Tang's LUNA16 maps and six real CTs.
+MIN_UPRIGHT, MIN_FORWARDS, MIN_UNMIRRORED = -0.08, -0.1, -0.2
+MIN_LUNG_SHARE = 0.3
+
+
+def scan_warnings(lungs: Lungs, *, slice_mm: float) -> list[str]:
+    warnings = []
+    if slice_mm > MAX_SLICE_MM + 0.01:
+        warnings.append(
+            f"Thick slices: {slice_mm:.3g} mm. Above {MAX_SLICE_MM:g} mm the fissures are barely visible, so lobe "
+            "borders and density measurements are less reliable. Use a thinner reconstruction if there is one."
+        )
+    if edges := cut_edges(lungs):
+        warnings.append(
+            f"The lungs are cut by the edge of the scan ({', '.join(edges)}), so lobes are incomplete and their "
+            "volumes too small. Use a scan that covers the whole lungs."
+        )
+    # The shape of a part says little about which way the whole is turned.
+    elif doubt := orientation_doubt(sitk.GetArrayViewFromImage(lungs.mask) > 0):
+        warnings.append(
+            f"The header contradicts the anatomy: {doubt}. If so, the lobes are wrongly named or placed. "
+            "Check the orientation in a viewer, and convert the scan again from DICOM."
+        )
+    return warnings
+
+
+def cut_edges(lungs: Lungs) -> list[str]:
+    mask = sitk.GetArrayViewFromImage(lungs.mask) > 0
+    face_mm2 = np.prod(spacing_zyx(lungs.mask)) / spacing_zyx(lungs.mask)
+    edges = [
+        name
+        for axis, names in enumerate([("bottom", "top"), ("back", "front"), ("left", "right")])
+        for end, name in zip((0, -1), names, strict=True)
+        if mask.take(end, axis).sum() * face_mm2[axis] > (MAX_AIRWAY_MM2 if name == "top" else MAX_TOUCH_MM2)
+    ]
+    # Where a round field of view cuts a lung, padding lies beside it instead of the chest wall.
+    beside = ndimage.binary_dilation(mask, IN_PLANE) & ~mask
+    if np.sum(sitk.GetArrayViewFromImage(lungs.ct)[beside] < TISSUE_HU) * face_mm2[2] > MAX_OPEN_WALL_MM2:
+        edges.append("field of view")
+    return edges
+
+
+def orientation_doubt(mask: np.ndarray) -> str:
+    """What looks wrong about a RAS mask of both whole lungs, or "" if nothing does or its shape cannot tell."""
+    mask = ndimage.binary_closing(np.pad(mask[bounding_box(mask)], 2))
+    gaps = [_between(mask, axis) for axis in range(3)]
+    gap_shares = [gap.sum() / mask.sum() for gap in gaps]
+    if max(gap_shares[:2]) > max(0.28, 1.6 * gap_shares[2]):
+        return "the lungs do not lie side by side, as if the scan's axes were swapped"
+
+    points, gap_points = np.array(np.nonzero(mask), dtype=float), np.array(np.nonzero(gaps[2]), dtype=float)
+    centre = np.array([points[0].mean(), points[1].mean(), np.percentile(points[2], [1, 99]).mean()])[:, None]
+    scale = points.std(axis=1, keepdims=True) + 1e-6
+    (z, y, x), (_, gap_y, gap_x) = (points - centre) / scale, (gap_points - centre) / scale
+    if gap_shares[2] < 0.2 or not MIN_LUNG_SHARE < np.mean(x > 0) < 1 - MIN_LUNG_SHARE:
+        return ""
+
+    doubts = []
+    # The lungs spread out towards their bases.
+    if -np.mean(z * np.abs(x)) / np.abs(x).std() < MIN_UPRIGHT:
+        doubts.append("upside down")
+        z = -z
+    # Apices and lowest tips lie at the back, and the heart parts the lungs widely at the front.
+    if (_mean(gap_y[np.abs(gap_x) > 0.4]) - _mean(y[np.abs(z) > 1.5])) / 2 < MIN_FORWARDS:
+        doubts.append("flipped front to back")
+    # Heart and aorta keep the left lung further from the midline than the right.
+    if _mean(np.sign(x[(np.abs(x) < 0.5) & (z > -1) & (z < 0.5)])) < MIN_UNMIRRORED:
+        doubts.append("mirrored left to right (or the heart lies on the right)")
+    return f"the scan looks {' and '.join(doubts)}" if doubts else ""
+
+
+def _between(mask: np.ndarray, axis: int) -> np.ndarray:
+    """What has lung on both sides along an axis."""
+    after, before = np.maximum.accumulate(mask, axis), np.flip(np.maximum.accumulate(np.flip(mask, axis), axis), axis)
+    return after & before & ~mask
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if values.size else 0.0

@@ -1,0 +1,65 @@
+"""Read one NIfTI, NRRD or MetaImage file."""
+
+import os
+import re
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.names import IMAGE_EXTENSIONS, image_extension
+from nnunet_lobe.scans.nifti import read_nifti
+from nnunet_lobe.scans.volumes import Volume, check_image_size
+
+# Named outright, because ITK's own choice goes by lower-case extensions.
+_ITK_READERS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
+_HEADER_BYTES = 2**16
+_DATA_FILE = re.compile(rb"^(?:ElementDataFile *=|data ?file:) *(.*?) *\r?\n", re.MULTILINE | re.IGNORECASE)
+
+
+def read_volume(path: Path, *, first_slice_only: bool = False) -> Volume:
+    """`first_slice_only` permits a cheap look at the values, in formats that allow one."""
+    extension = image_extension(path)
+    if not path.exists():
+        raise LobeError(f"{path} does not exist. Check the path.")
+    if not extension:
+        raise LobeError(f"{path} is not an image file. Give one that ends in {', '.join(IMAGE_EXTENSIONS)}.")
+    try:
+        if extension in _ITK_READERS:
+            return _read_with_itk(path, _ITK_READERS[extension])
+        return read_nifti(path, first_slice_only=first_slice_only)
+    except OSError as error:
+        raise LobeError(f"{path} cannot be read: {error.strerror}. Check the file and its permissions.") from error
+
+
+def data_file(path: Path) -> Path | None:
+    """The separate file in which a .mhd or .nhdr header keeps its voxels."""
+    if image_extension(path) not in (".mhd", ".nhdr"):
+        return None
+    found = _DATA_FILE.search(_header(path) + b"\n")
+    if not found or found[1].upper().startswith((b"LOCAL", b"LIST")) or re.search(rb"%\d*d", found[1]):
+        return None
+    return path.parent / os.fsdecode(found[1])
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEADER_BYTES)
+
+
+def _read_with_itk(path: Path, image_io: str) -> Volume:
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise LobeError(f"{path!a} has a name that is not valid UTF-8, which ITK cannot open. Rename it.")
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(image_io)
+    reader.SetFileName(str(path))
+    data = data_file(path)
+    try:
+        reader.ReadImageInformation()
+        check_image_size(path, reader)
+        if data is None or data.exists():
+            return Volume.from_image(reader.Execute(), str(path))
+    except RuntimeError as error:
+        if data is None or data.exists():
+            raise LobeError(f"{data or path} is truncated or damaged. Copy or export it again.") from error
+    raise LobeError(f"{path} is only a header, and its data file {data} is missing. Put the two side by side.")
