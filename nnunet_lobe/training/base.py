@@ -1,0 +1,153 @@
+"""What the lobe trainers and the registration trainer share: settings, checks, devices and logging."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+from torch.nn.parallel import DistributedDataParallel
+
+from nnunet_lobe.anatomy import lobe_ids
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.files import read_json
+from nnunet_lobe.method import pooling_size
+from nnunet_lobe.networks.memory import reuse_freed_memory
+from nnunet_lobe.training.progress import Panels, ProgressLog
+from nnunet_lobe.training.resumable import ResumableTrainer, TrainingRefused
+from nnunet_lobe.training.settings import BLOCK, stored_settings
+
+MAX_GRADIENT_NORM = 12
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} (was {old[key]}, is {new.get(key)})" for key in old if old[key] != new.get(key))
+
+
+def _model_definition(plans: dict[str, Any], configuration: str) -> dict[str, Any]:
+    """What prediction reads from the plans."""
+    values = {**plans, **PlansManager(plans).get_configuration(configuration).configuration}
+    keys = ["spacing", "patch_size", "transpose_forward", "image_reader_writer", "normalization_schemes"]
+    return {key: values[key] for key in [*keys, "foreground_intensity_properties_per_channel", "architecture"]}
+
+
+class FissureAwareTrainer(ResumableTrainer):
+    panels: Panels = {}  # noqa: RUF012 - read only
+    is_ddp: bool
+    network: Any
+    grad_scaler: Any
+
+    def __init__(
+        self,
+        plans: dict[str, Any],
+        configuration: str,
+        fold: int | str,
+        dataset_json: dict[str, Any],
+        device: torch.device = torch.device("cuda"),  # noqa: B008 - nnU-Net's signature
+    ) -> None:
+        if device.type == "cuda" and not torch.cuda.is_available():
+            raise TrainingRefused("PyTorch finds no CUDA GPU. Add -device cpu to train on the CPU.")
+        planned = PlansManager(plans).get_configuration(configuration)
+        if len(planned.patch_size) != 3 or planned.previous_stage_name:
+            raise TrainingRefused(f"The lobe trainers do not train {configuration}, only 3d_fullres or 3d_lowres.")
+        try:
+            self.settings = stored_settings(planned.configuration)
+            self.lobe_ids = lobe_ids(dataset_json["labels"])
+        except LobeError as error:
+            raise TrainingRefused(str(error)) from error
+        # nnUNetv2_predict shows the trainer nothing but the plans.
+        plans[BLOCK] = {"origin": dataset_json.get(BLOCK, {}).get("origin", "real")}
+        plans.setdefault("continue_training", False)
+        super().__init__(plans, configuration, fold, dataset_json, device)
+        if device.type == "cpu":
+            self.device, self.grad_scaler = device, None  # Under DDP nnU-Net assumes CUDA.
+            reuse_freed_memory()
+        self.seed, self.checkpoint_minutes = self.settings.seed, self.settings.checkpoint_minutes
+        self.kernel_size = pooling_size(planned.spacing, self.settings.pooling_radius_mm)
+        self.logger.local_logger = ProgressLog(self.panels)
+
+    def initialize(self) -> None:
+        if not (self.is_ddp and self.device.type == "cpu"):
+            super().initialize()
+            return
+        self.is_ddp = False  # nnU-Net would pin the network to a GPU.
+        super().initialize()
+        self.is_ddp = True
+        self._set_batch_size_and_oversample()
+        self.network = DistributedDataParallel(self.network)
+        self.loss = self._build_loss()
+
+    def do_split(self) -> tuple[list[str], list[str]]:
+        path = Path(self.preprocessed_dataset_folder_base, "splits_final.json")
+        if self.fold == "all":
+            return super().do_split()
+        folds = len(read_json(path)) if path.exists() else 5
+        if not 0 <= self.fold < folds:
+            raise TrainingRefused(f"There is no fold {self.fold}: {path} has {folds}, counted from 0. Or use `all`.")
+        training, validation = super().do_split()
+        if both := sorted(set(training) & set(validation)):
+            raise TrainingRefused(
+                f"Fold {self.fold} of {path} has {', '.join(both)} in both train and val. "
+                "Separate them, or train fold `all`."
+            )
+        return training, validation
+
+    def recipe(self) -> dict[str, Any]:
+        """What must not change while a run is in progress."""
+        raise NotImplementedError
+
+    def refuse_conflicts(self) -> None:
+        # One plans.json serves all folds, so replacing it would make the folds trained earlier predict wrongly.
+        model = Path(self.output_folder_base)
+        if any(model.glob("fold_*/checkpoint_*.pth")) and (model / "plans.json").exists():
+            old, new = (
+                _model_definition(plans, self.configuration_name)
+                for plans in (read_json(model / "plans.json"), self.plans_manager.plans)
+            )
+            if changed := [key for key in old if old[key] != new[key]]:
+                raise TrainingRefused(
+                    f"{model} holds a run with another {', '.join(changed)} than the plans have now. "
+                    "Move that folder away, or plan under another name (--plans-name, then -p)."
+                )
+        if changes := _differences(self.record.setdefault("recipe", self.recipe()), self.recipe()):
+            raise TrainingRefused(
+                f"The run in {self.output_folder} cannot continue on its schedule, because these changed: {changes}. "
+                "Plan again with the earlier settings, or move that folder away to start again."
+            )
+        super().refuse_conflicts()
+
+    def plot_network_architecture(self) -> None:
+        """It needs a package that nnU-Net does not install."""
+
+    def descend(self, loss: torch.Tensor) -> None:
+        scaler = self.grad_scaler or torch.GradScaler(enabled=False)
+        scaler.scale(loss).backward()
+        scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+        scaler.step(self.optimizer)
+        scaler.update()
+        self.optimizer.zero_grad(set_to_none=True)
+
+    def mean_over_ranks(self, steps: Sequence[Mapping[str, Any]], key: str) -> float:
+        values = [float(step[key]) for step in steps]
+        if not self.is_ddp:
+            return float(np.mean(values))
+        gathered: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(gathered, values)
+        return float(np.mean(gathered))
+
+    def on_train_epoch_end(self, train_outputs: list[dict[str, Any]]) -> None:
+        if not math.isfinite(loss := self.mean_over_ranks(train_outputs, "loss")) and self.grad_scaler is None:
+            raise TrainingRefused(f"The loss became {loss}. Lower learning_rate and start again.")
+        self.logger.log("train_losses", loss, self.current_epoch)
+
+
+def overlap_counts(prediction: torch.Tensor, truth: torch.Tensor) -> dict[str, np.ndarray]:
+    """What nnU-Net computes its pseudo Dice from, for two (B, C, Z, Y, X) maps without a background channel."""
+    both, predicted, true = (
+        values.sum((0, 2, 3, 4)).cpu().numpy() for values in (torch.minimum(prediction, truth), prediction, truth)
+    )
+    return {"tp_hard": both, "fp_hard": predicted - both, "fn_hard": true - both}

@@ -1,0 +1,214 @@
+"""The one implementation behind the four lobe trainers."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
+from nnunetv2.training.lr_scheduler.polylr import PolyLRScheduler
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from nnunetv2.utilities.ddp_allgather import AllGatherGrad
+from torch import Tensor, nn
+
+from nnunet_lobe.method import LobeObjective, Terms
+from nnunet_lobe.method.objective import FissureLoss
+from nnunet_lobe.method.tensors import one_hot
+from nnunet_lobe.networks import accelerate
+from nnunet_lobe.networks.memory import reuse_freed_memory
+from nnunet_lobe.training import sampling
+from nnunet_lobe.training.base import FissureAwareTrainer, overlap_counts
+from nnunet_lobe.training.settings import BLOCK, stored_settings
+from nnunet_lobe.training.validation import validate
+
+TERMS = ("ace", "dice", "fissure")
+
+
+def _numbers(terms: Terms) -> dict[str, float]:
+    values = {key: math.nan if value is None else value.item() for key, value in vars(terms).items()}
+    return {"loss": values.pop("total"), **values}
+
+
+class LobeTrainer(FissureAwareTrainer):
+    attentive = True
+    loss: LobeObjective
+    panels = {  # noqa: RUF012 - read only
+        "Cross entropy term": ("train_ace", "val_ace"),
+        "Dice term": ("train_dice", "val_dice"),
+        "Fissure term, before λ3": ("train_fissure", "val_fissure"),
+        "Schedule": ("alpha", "lambda3"),
+        "ΣZ/ΣG: generated over true fissure mass": ("fissure_mass_ratio",),
+    }
+
+    def fissure_loss(self) -> FissureLoss | None:
+        """Called when training starts, so that validating a finished run needs no registration network."""
+        return None
+
+    def initialize(self) -> None:
+        settings = self.settings
+        self.num_epochs, self.enable_deep_supervision = settings.epochs, settings.deep_supervision
+        self.initial_lr, self.weight_decay = settings.learning_rate, settings.weight_decay
+        self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = settings.epoch_length(
+            len(self.do_split()[0]), self.configuration_manager.batch_size
+        )
+        # nnU-Net forces foreground into the last third of a batch, which for one sample is none.
+        self.probabilistic_oversampling = self.configuration_manager.batch_size == 1
+        super().initialize()
+
+    def recipe(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json", exclude={"checkpoint_minutes", "registration_epochs"}) | {
+            "training_cases": sorted(map(str, self.do_split()[0]))
+        }
+
+    @staticmethod
+    def build_network_architecture(
+        plans_manager: Any,
+        configuration_manager: Any,
+        num_input_channels: int,
+        num_output_channels: int,
+        enable_deep_supervision: bool = True,
+    ) -> nn.Module:
+        """Also all that nnUNetv2_predict calls of a trainer."""
+        if plans_manager.plans.get(BLOCK, {}).get("origin") == "phantom":
+            print("WARNING: this model is trained on phantoms. It is not for real scans.", file=sys.stderr)
+        reuse_freed_memory()
+        network = nnUNetTrainer.build_network_architecture(
+            plans_manager, configuration_manager, num_input_channels, num_output_channels, enable_deep_supervision
+        )
+        return accelerate(network, precision=stored_settings(configuration_manager.configuration).precision)
+
+    def configure_optimizers(self) -> tuple[Any, Any]:
+        optimizer, _ = super().configure_optimizers()
+        if self.settings.optimizer == "adam":
+            optimizer = torch.optim.Adam(self.network.parameters(), self.initial_lr, weight_decay=self.weight_decay)
+        exponent = 0.9 if self.settings.learning_rate_schedule == "poly" else 0
+        return optimizer, PolyLRScheduler(optimizer, self.initial_lr, self.num_epochs, exponent)
+
+    def _build_loss(self) -> LobeObjective:
+        # nnU-Net's own loss knows the weight of each scale, with the tiny last one that DDP needs.
+        weights = super()._build_loss().weight_factors if self.enable_deep_supervision else (1.0,)
+        return LobeObjective(
+            alpha_max=self.settings.alpha_max if self.attentive else 0,
+            fissure_weight_max=self.settings.fissure_weight_max,
+            kernel_size=self.kernel_size,
+            differentiate_weight=self.settings.differentiate_weight,
+            ignore_label=self.label_manager.ignore_label,
+            lobe_channels=self.lobe_ids,
+            scale_weights=[float(weight) for weight in weights],
+            pool_batch=self._pool_batch if self.configuration_manager.batch_dice else None,
+        )
+
+    def _pool_batch(self, sums: Tensor) -> Tensor:
+        return AllGatherGrad.apply(sums.sum(0)).sum(0) if self.is_ddp else sums.sum(0)
+
+    def configure_rotation_dummyDA_mirroring_and_inital_patch_size(self) -> tuple[Any, ...]:
+        """No mirroring: it keeps the labels, and so teaches that the left lung may be the right one."""
+        rotation, flat, crop_size, _ = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+        self.inference_allowed_mirroring_axes = None
+        # For thick slices nnU-Net turns patches by up to 180° in plane, which swaps the sides just as well.
+        return tuple(np.clip(rotation, -np.pi / 6, np.pi / 6)), flat, crop_size, None
+
+    def _augmentation(self) -> tuple[Any, Any]:
+        """The training transform, and the size of the crop that it starts from."""
+        patch_size, scales = self.configuration_manager.patch_size, self._get_deep_supervision_scales()
+        if self.settings.augmentation == "nnunet":
+            rotation, flat, crop_size, mirror_axes = self.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+            masked = self.configuration_manager.use_mask_for_norm
+            return self.get_training_transforms(patch_size, rotation, scales, mirror_axes, flat, masked), crop_size
+        hu_per_unit = self.plans_manager.foreground_intensity_properties_per_channel["0"]["std"]
+        if self.settings.augmentation == "noise":
+            steps, crop_size = sampling.noise_augmentation(hu_per_unit), patch_size
+        else:
+            steps = sampling.light_augmentation(patch_size, hu_per_unit)
+            crop_size = [2 * round(sampling.LIGHT_CROP_FACTOR * size / 2) for size in patch_size]
+        return ComposeTransforms([*steps, self.get_validation_transforms(scales)]), crop_size
+
+    def get_dataloaders(self) -> tuple[Any, ...]:
+        patch_size = self.configuration_manager.patch_size
+        plain = self.get_validation_transforms(self._get_deep_supervision_scales())
+        workers = sampling.worker_count(self.device)
+        loaders = []
+        for dataset, (transform, crop_size), share_of_workers in zip(
+            self.get_tr_and_val_datasets(), [self._augmentation(), (plain, patch_size)], (1, 0.5), strict=True
+        ):
+            loader = sampling.LungPatchLoader(
+                dataset,
+                self.batch_size,
+                crop_size,
+                patch_size,
+                self.label_manager,
+                oversample_foreground_percent=self.oversample_foreground_percent,
+                probabilistic_oversampling=self.probabilistic_oversampling,
+                transforms=transform,
+                lobe_ids=self.lobe_ids,
+                whole_lung_share=self.settings.whole_lung_share,
+            )
+            count = math.ceil(share_of_workers * workers)
+            loaders.append(sampling.batches(loader.generate_train_batch, workers=count, device=self.device))
+        return tuple(loaders)
+
+    def on_train_start(self) -> None:
+        self.refuse_conflicts()  # before the minutes that pretraining may take
+        if not self.was_initialized:
+            self.initialize()
+        self.loss.fissure_loss = self.fissure_loss()
+        if not self.plans_manager.plans["image_reader_writer"].endswith("WithReorient"):
+            self.print_to_log_file(
+                "WARNING: these plans read scans without regard to their orientation, so a scan that is stored "
+                "flipped arrives with its lungs swapped. `nnunet-lobe plan` makes plans that do not."
+            )
+        super().on_train_start()
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.loss.train().schedule(self.current_epoch, self.num_epochs)
+        self.logger.log("alpha", self.loss.alpha, self.current_epoch)
+        self.logger.log("lambda3", self.loss.fissure_weight, self.current_epoch)
+
+    def _forward(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Terms]:
+        """The finest logits and target, and the loss."""
+        targets = batch["target"] if isinstance(batch["target"], list) else [batch["target"]]
+        targets = [target.to(self.device, non_blocking=True) for target in targets]
+        with torch.autocast("cuda", enabled=self.device.type == "cuda" and self.settings.precision == "auto"):
+            logits = self.network(batch["data"].to(self.device, non_blocking=True))
+        logits = [logits] if isinstance(logits, Tensor) else logits
+        return logits[0], targets[0], self.loss(logits, targets)
+
+    def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        terms = self._forward(batch)[2]
+        self.descend(terms.total)
+        return _numbers(terms)
+
+    def on_train_epoch_end(self, train_outputs: list[dict[str, Any]]) -> None:
+        super().on_train_epoch_end(train_outputs)
+        for term in TERMS:
+            self.logger.log(f"train_{term}", self.mean_over_ranks(train_outputs, term), self.current_epoch)
+
+    def on_validation_epoch_start(self) -> None:
+        super().on_validation_epoch_start()
+        self.loss.eval()
+
+    def validation_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        logits, target, terms = self._forward(batch)
+        classes = logits.shape[1]  # The ignore label comes after the last class.
+        predicted = one_hot(logits.argmax(dim=1, keepdim=True), classes) * (target < classes)
+        return _numbers(terms) | overlap_counts(predicted[:, 1:], one_hot(target, classes)[:, 1:])
+
+    def on_validation_epoch_end(self, val_outputs: list[dict[str, Any]]) -> None:
+        super().on_validation_epoch_end(val_outputs)
+        for term in TERMS:
+            self.logger.log(f"val_{term}", self.mean_over_ranks(val_outputs, term), self.current_epoch)
+        generated, true = (self.mean_over_ranks(val_outputs, key) for key in ("generated_mass", "true_mass"))
+        self.logger.log("fissure_mass_ratio", generated / true if true else math.nan, self.current_epoch)
+        latest = {key: self.logger.get_value(key, step=-1) for keys in self.panels.values() for key in keys}
+        self.print_to_log_file(
+            ", ".join(f"{key} {value:.4f}" for key, value in latest.items() if not math.isnan(value))
+        )
+
+    def perform_actual_validation(self, save_probabilities: bool = False) -> None:
+        self.set_deep_supervision_enabled(False)
+        if (dice := validate(self, save_probabilities=save_probabilities)) is not None:
+            self.logger.log_summary("final_val/foreground_dice", dice)
+            self.print_to_log_file("Mean Validation Dice: ", dice)
+        self.set_deep_supervision_enabled(self.enable_deep_supervision)

@@ -1,0 +1,156 @@
+"""What `nnunet-lobe plan --set` can change, and the presets. The settings are stored in the plans."""
+
+import difflib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from nnunet_lobe.errors import LobeError
+
+BLOCK = "nnunet_lobe"
+
+
+def _numbers(value: Any) -> Any:
+    return value.strip("[]()").replace(",", " ").replace("x", " ").split() if isinstance(value, str) else value
+
+
+def _per_axis(value: Any) -> Any:
+    values = _numbers(value) if isinstance(value, str | list | tuple) else [value]
+    return list(values) * 3 if len(values) == 1 else values
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Spacing = Annotated[float, Field(ge=0.3, le=10)]
+Edge = Annotated[int, Field(ge=8, le=1024)]
+
+
+class Settings(BaseModel):
+    """The defaults are the `default` preset, and what the trainers use with stock plans. docs/training.md explains."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+
+    # Planning. None leaves the choice to nnU-Net. Triples are in the order head-foot, front-back, left-right.
+    spacing_mm: Annotated[tuple[Spacing, Spacing, Spacing], BeforeValidator(_per_axis)] | None = None
+    patch_size: Annotated[tuple[Edge, Edge, Edge], BeforeValidator(_per_axis)] | Literal["lung"] | None = None
+    batch_size: PositiveInt | None = None
+    base_features: PositiveInt = 32
+    max_features: PositiveInt = 320
+    gpu_memory_gb: Annotated[float, Field(ge=1)] = 8
+    hu_window: Annotated[tuple[float, float], BeforeValidator(_numbers)] | None = None
+
+    # Optimisation
+    epochs: PositiveInt = 1000
+    iterations_per_epoch: PositiveInt | Literal["cases"] = 250
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    learning_rate: PositiveFloat = 1e-2
+    learning_rate_schedule: Literal["poly", "constant"] = "poly"
+    weight_decay: Annotated[float, Field(ge=0)] = 3e-5
+    deep_supervision: bool = True
+    augmentation: Literal["nnunet", "light", "noise"] = "nnunet"
+    whole_lung_share: Share = 0
+    precision: Literal["auto", "fp32"] = "auto"
+    seed: Annotated[int, Field(ge=0)] = 0
+    checkpoint_minutes: Annotated[float, Field(ge=0)] = 5
+
+    # The method
+    alpha_max: Share = 1
+    differentiate_weight: bool = False
+    fissure_weight_max: Annotated[float, Field(ge=0)] = 1
+    pooling_radius_mm: Annotated[float, Field(gt=0, le=10)] = 1
+    registration_epochs: PositiveInt = 10
+
+    @model_validator(mode="after")
+    def _window_is_ordered(self) -> Self:
+        if self.hu_window and self.hu_window[0] >= self.hu_window[1]:
+            raise ValueError("hu_window must be the lower limit, then the upper, such as -1000,400")
+        return self
+
+    def epoch_length(self, training_cases: int, batch_size: int) -> tuple[int, int]:
+        """Training and validation steps per epoch; 250 and 50 by default, as in nnU-Net."""
+        steps = self.iterations_per_epoch
+        steps = math.ceil(training_cases / batch_size) if steps == "cases" else steps
+        return steps, math.ceil(steps / 5)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "spacing_mm": 1,
+        "patch_size": "lung",
+        "batch_size": 1,
+        "base_features": 16,
+        "hu_window": (-1000, 400),
+        "epochs": 10_000,
+        "iterations_per_epoch": "cases",
+        "optimizer": "adam",
+        "learning_rate": 1e-3,
+        "learning_rate_schedule": "constant",
+        "weight_decay": 1e-4,
+        "deep_supervision": False,
+        "augmentation": "noise",
+        "whole_lung_share": 1,
+    },
+    "cpu": {
+        "spacing_mm": 2.5,
+        "patch_size": (96, 80, 64),
+        "batch_size": 1,
+        "base_features": 16,
+        "max_features": 128,
+        "hu_window": (-1000, 400),
+        "epochs": 30,
+        "iterations_per_epoch": 80,
+        "optimizer": "adam",
+        "learning_rate": 3e-3,
+        "weight_decay": 0,
+        "augmentation": "light",
+        "whole_lung_share": 0.5,
+    },
+}
+
+
+def _validated(values: Mapping[str, Any], where: str) -> Settings:
+    for key in values.keys() - Settings.model_fields.keys():
+        known = [name for name in Settings.model_fields if name != "format_version"]
+        hint = "".join(f"Did you mean {close}? " for close in difflib.get_close_matches(key, known, n=1))
+        raise LobeError(f"{where}: there is no setting {key!r}. {hint}The settings are {', '.join(known)}.")
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        subject = "".join(f"{key}={values[str(key)]} is not valid. " for key in first["loc"][:1])
+        raise LobeError(f"{where}: {subject}{first['msg']}.") from error
+
+
+def preset_settings(preset: str, assignments: Sequence[str] = ()) -> Settings:
+    """A preset, changed by KEY=VALUE texts. The value "auto" or "none" hands a planning choice back to nnU-Net."""
+    if preset not in PRESETS:
+        raise LobeError(f"There is no preset {preset!r}. Choose {', '.join(PRESETS)}.")
+    values = dict(PRESETS[preset])
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise LobeError(f"--set {assignment}: write KEY=VALUE, such as epochs=100.")
+        optional = key in Settings.model_fields and Settings.model_fields[key].default is None
+        values[key] = None if optional and value.lower() in ("auto", "none") else value
+    return _validated(values, "--set")
+
+
+def stored_settings(configuration: Mapping[str, Any]) -> Settings:
+    """The settings in a configuration of the plans; stock plans have none."""
+    block = configuration.get(BLOCK, {})
+    if block.get("format_version", 1) != 1:
+        raise LobeError("These plans were made by a newer nnunet-lobe. Upgrade it, or plan again.")
+    return _validated(block, f'The "{BLOCK}" block of the plans')
