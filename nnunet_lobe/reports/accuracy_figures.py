@@ -1,5 +1,6 @@
 """Plots of scores, as wide as a journal's page. Methods differ in marker as well as colour."""
 
+import io
 import threading
 from itertools import cycle
 from pathlib import Path
@@ -10,19 +11,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from nnunet_lobe.analysis.comparison import Comparison, case_means
 from nnunet_lobe.analysis.metrics import PAPER_METRICS, Metric
-from nnunet_lobe.anatomy import Lobe
+from nnunet_lobe.anatomy import Fissure, Lobe
 from nnunet_lobe.files import atomic_file
 from nnunet_lobe.reports.accuracy_tables import structure_title
-from nnunet_lobe.reports.html import data_uri, figure_uri
+from nnunet_lobe.reports.html import data_uri
 from nnunet_lobe.reports.slices import LOBE_COLOURS
 
 WIDTH_INCHES = 9.0
 FONT_SIZE = 8
 PRINT_DPI = 300
 MAX_NAMED_CASES = 40
+OUTLIER_RATIO = 10
+LEGEND_CHARACTERS = 125
 INK, GREY = "#1c2530", "#6b7682"
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<X>"
@@ -38,13 +42,16 @@ def save_figure(figure: Figure, stem: Path, *, photograph: bool = False) -> str:
     # Publishers refuse matplotlib's default Type 3 fonts, and only a global setting changes them.
     with _SETTINGS_LOCK, matplotlib.rc_context({"pdf.fonttype": 42}), atomic_file(stem.with_suffix(".pdf")) as partial:
         figure.savefig(partial, dpi=PRINT_DPI * 2 // 3, metadata={"CreationDate": None})
-    if photograph:
-        return figure_uri(figure, dpi=200, image_format="jpeg")
-    return data_uri(png.read_bytes(), "png")
+    if not photograph:
+        return data_uri(png.read_bytes(), "png")
+    jpeg = io.BytesIO()
+    with Image.open(png) as picture:
+        picture.convert("RGB").save(jpeg, "jpeg", quality=80)
+    return data_uri(jpeg.getvalue(), "jpeg")
 
 
 def plain(text: str, *, width: int = 30) -> str:
-    """A user's name as a label: never read as mathematics, and shortened in the middle, since UIDs differ at the end."""
+    """A name as a label: never read as mathematics, and shortened in the middle, since UIDs differ at the end."""
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 + 1 - width :]}"
     return text.replace("$", r"\$")
@@ -64,15 +71,8 @@ def structure_figure(comparison: Comparison) -> Figure:
             spread = ((np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5) * step * 0.5
             for place, (structure, column) in enumerate(zip(metric.structures, values.T, strict=True)):
                 x = place + (number + 0.5) * step - 0.4
-                own = len(styles) == 1 and isinstance(structure, Lobe)
-                _box(
-                    axes,
-                    x,
-                    column,
-                    step * 0.8,
-                    LOBE_COLOURS[Lobe(structure)] if own else colour if len(styles) > 1 else GREY,
-                )
-                dots = INK if len(styles) == 1 else colour
+                fill, dots = (colour, colour) if len(styles) > 1 else (_own_colour(structure), INK)
+                _box(axes, x, column, step * 0.8, fill)
                 axes.scatter(x + spread, column, s=9, c=dots, marker=marker, linewidths=0, alpha=0.8, zorder=3)
         titles = [structure_title(one) for one in metric.structures]
         axes.set_xticks(range(len(titles)), [title if stacked else title.replace(" ", "\n") for title in titles])
@@ -115,7 +115,8 @@ def difference_figure(comparison: Comparison) -> Figure:
     figure = Figure((WIDTH_INCHES, 2.5 + 0.45 * len(styles)), layout="constrained")
     for axes, metric in zip(figure.subplots(1, 3), PAPER_METRICS, strict=True):
         structures = [*metric.structures, None]
-        for one in (one for one in comparison.differences if one.metric is metric):
+        differences = [one for one in comparison.differences if one.metric is metric]
+        for one in differences:
             colour, marker = styles[one.method]
             y = structures.index(one.structure) + (list(styles).index(one.method) + 0.5) * 0.7 / len(styles) - 0.35
             if one.interval:
@@ -128,6 +129,8 @@ def difference_figure(comparison: Comparison) -> Figure:
         axes.set_yticks(range(len(structures)), titles)
         axes.set_ylim(len(structures) - 0.5, -0.5)
         _tidy(axes, along="x")
+        drawn = [value for one in differences for value in (one.mean, *(one.interval or ()))]
+        _compress_outliers(axes, np.multiply(drawn, metric.scale), along="x", origin=0)
         unit = "points" if metric.unit == "%" else metric.unit
         better = "higher" if metric.higher_is_better else "lower"
         axes.set_xlabel(f"Δ {metric.title} ({unit})\n{better} is better", size=FONT_SIZE + 1)
@@ -143,6 +146,10 @@ def _styles(comparison: Comparison) -> dict[str, tuple[str, str]]:
     return {method: (colours[method], marker) for method, marker in zip(comparison.runs, cycle(_MARKERS))}
 
 
+def _own_colour(structure: Lobe | Fissure) -> str:
+    return LOBE_COLOURS[structure] if isinstance(structure, Lobe) else GREY
+
+
 def _box(axes: Axes, x: float, values: np.ndarray, width: float, colour: str) -> None:
     if len(values := values[~np.isnan(values)]):
         low, median, high = np.percentile(values, [25, 50, 75])
@@ -151,17 +158,27 @@ def _box(axes: Axes, x: float, values: np.ndarray, width: float, colour: str) ->
 
 
 def _finish(axes: Axes, metric: Metric, values: np.ndarray, *, along: str) -> None:
-    """Label the scale, and make it logarithmic where a failure would squash all other distances."""
     _tidy(axes, along=along)
     axis, values = getattr(axes, f"{along}axis"), values[~np.isnan(values)]
     axis.set_label_text(metric.label, size=FONT_SIZE + 1)
-    if metric.unit == "mm" and len(values) and values.max() > 15 * max(np.percentile(values, 25), 1):
-        getattr(axes, f"set_{along}scale")("symlog", linthresh=1, linscale=0.4)
-        ticks = [tick for tick in (0, 1, 3, 10, 30, 100, 300, 1000) if tick < 1.3 * values.max()]
-        axis.set_ticks(ticks, [str(tick) for tick in ticks])
-        getattr(axes, f"set_{along}lim")(-0.1, 1.4 * values.max())
-    elif metric.unit == "mm":
-        getattr(axes, f"set_{along}lim")(-0.02 * values.max(initial=1), 1.07 * values.max(initial=1))
+    if metric.unit == "mm":
+        axes.set(**{f"{along}lim": np.multiply((-0.02, 1.07), values.max(initial=1))})
+    _compress_outliers(axes, values, along=along, origin=metric.perfect * metric.scale)
+
+
+def _compress_outliers(axes: Axes, values: np.ndarray, *, along: str, origin: float) -> None:
+    """Where a failure would squash all other values, make the scale logarithmic in the distance from `origin`."""
+    offsets = values - origin
+    if not len(values) or np.abs(offsets).max() <= OUTLIER_RATIO * max(np.median(np.abs(offsets)), 1):
+        return
+    functions = (lambda value: np.arcsinh(value - origin), lambda place: np.sinh(place) + origin)
+    getattr(axes, f"set_{along}scale")("function", functions=functions)
+    low, high = np.arcsinh([min(offsets.min(), 0), max(offsets.max(), 0)])
+    limits = functions[1](np.array([low - 0.3, high + 0.3]))
+    steps = (1, 3, 10, 30, 100, 300, 1000) if high - low < 8 else (3, 30, 300)
+    ticks = [tick for tick in origin + np.array([0, *steps, *np.negative(steps)]) if limits[0] <= tick <= limits[1]]
+    getattr(axes, f"{along}axis").set_ticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
+    axes.set(**{f"{along}lim": limits})
 
 
 def _tidy(axes: Axes, *, along: str) -> None:
@@ -169,7 +186,7 @@ def _tidy(axes: Axes, *, along: str) -> None:
     axes.spines[:].set_color(GREY)
     axes.tick_params(labelsize=FONT_SIZE, length=2.5, color=GREY)
     axis = getattr(axes, f"{along}axis")
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(7 if along == "y" else 6, steps=[1, 2, 5, 10]))
     axis.grid(color="#e6eaee", linewidth=0.6)
     axes.set_axisbelow(True)
 
@@ -178,7 +195,8 @@ def _legend(figure: Figure, styles: dict[str, tuple[str, str]], *, raw: bool = F
     if len(styles) > 1 or raw:
         handles = [Line2D([], [], color=colour, marker=marker, linewidth=0) for colour, marker in styles.values()]
         labels = [name if raw else plain(name) for name in styles]
-        columns = max(1, min(len(labels), 125 // (max(map(len, labels)) + 7)))
+        lengths = [len(label) + 7 for label in labels]
+        columns = len(labels) if sum(lengths) <= LEGEND_CHARACTERS else LEGEND_CHARACTERS // max(lengths)
         figure.legend(
             handles,
             labels,

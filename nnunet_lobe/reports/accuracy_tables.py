@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnunet_lobe.analysis.comparison import Comparison, Difference
+from nnunet_lobe.analysis.comparison import SIGNIFICANCE, Comparison, Difference
 from nnunet_lobe.analysis.evaluation import Evaluation, Summary
 from nnunet_lobe.analysis.metrics import ASSD, DICE, HD95, PAPER_METRICS, SURFACE_DICE, VOLUME_ERROR, Metric
 from nnunet_lobe.analysis.published import LUNA16_ROWS, PAPER
@@ -105,11 +105,14 @@ def difference_table(comparison: Comparison, *, overall: bool) -> Table:
         for metric in PAPER_METRICS
         if (rows := [_difference_row(one) for one in family if one.metric is metric])
     ]
+    tests = sum(one.p is not None for one in family)
     legend = (
         f"Method minus {comparison.baseline}, paired by case. Intervals are bootstrap percentiles and are not "
         f"corrected. p is from a two-sided paired permutation test; Holm's correction covers the "
-        f"{counted(sum(one.p is not None for one in family), 'test')} of this table, and a verdict needs it below 0.05."
+        f"{counted(tests, 'test')} of this table, and a verdict needs it below 0.05."
     )
+    if max(tests, 1) * 2.0 ** (1 - len(comparison.cases)) >= SIGNIFICANCE:
+        legend += f" With {counted(len(comparison.cases), 'case')}, no difference of any size can get there."
     return Table(f"Differences from {comparison.baseline}", sections, [legend])
 
 
@@ -159,6 +162,6 @@ def overview_table(comparison: Comparison) -> Table:
         for method, evaluation in comparison.evaluations.items()
     ]
     title = f"Mean ± SD over {counted(len(comparison.cases), 'case')}"
-    if verdicts:
+    if any(one.p for one in comparison.differences):
         title += f"; significant differences from {comparison.baseline} are marked"
     return Table(title, [Section(Row("Method", [metric.label for metric in PAPER_METRICS]), rows)])

@@ -1,6 +1,6 @@
 """One case side by side: the CT, the reference and each method, as in the paper's Figure 3."""
 
-import textwrap
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,14 +12,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.patheffects import withStroke
 
-from nnunet_lobe.anatomy import FISSURE_LOBES
+from nnunet_lobe.anatomy import FISSURE_LOBES, Lobe
 from nnunet_lobe.reports.accuracy_figures import FONT_SIZE, WIDTH_INCHES, plain
 from nnunet_lobe.reports.slices import Plane, cut, draw_slice, lobe_legend, slice_size_mm
 from nnunet_lobe.scans.geometry import bounding_box
 
 MARGIN_MM = 14
 MIN_PANEL_INCHES = 1.5
-WRONG_LOBE, WRONG_OUTLINE = "#FF2D55", "#5AC8FA"
+WRONG_LOBE, WRONG_OUTLINE = "#FF2D55", "#7C6CFF"
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,11 @@ class CaseView:
     spacing_mm: Sequence[float]
 
 
-def case_panels(view: CaseView) -> Figure:
-    """A row for each plane, cut where the methods are most wrong. A single method also gets a map of its errors."""
+def case_panels(view: CaseView, *, at_errors: bool) -> Figure:
+    """A row for each plane, cut where the methods are most wrong, or else where most lobes show.
+
+    A single method also gets a map of its errors.
+    """
     columns: list[tuple[str, np.ndarray | None]] = [("CT", None)] if view.ct is not None else []
     columns.append(("Reference", view.reference))
     first_method = len(columns)
@@ -42,8 +45,7 @@ def case_panels(view: CaseView) -> Figure:
     count = len(columns) + len(view.predictions) + single
     panel_inches = max((WIDTH_INCHES - 0.3) / count, MIN_PANEL_INCHES)
     for method, lobes in view.predictions.items():
-        lines = textwrap.wrap(method, int(panel_inches * 13), max_lines=3, placeholder="…")
-        columns.append(("\n".join([*(plain(line, width=99) for line in lines), view.captions[method]]), lobes))
+        columns.append((f"{_wrap(method, int(panel_inches * 13))}\n{view.captions[method]}", lobes))
     if single:
         columns.append(("Errors", None))
 
@@ -56,7 +58,7 @@ def case_panels(view: CaseView) -> Figure:
     size = np.array([left + count * panel_inches + 0.05, top + heights.sum() + 2 * gap + bottom])
     figure = Figure(tuple(size))
 
-    for plane, index in zip(Plane, _worst_slices(view, box), strict=True):
+    for plane, index in zip(Plane, (_worst_slices if at_errors else _central_slices)(view, box), strict=True):
         y = bottom + (heights[plane + 1 :] + gap).sum()
         figure.text(
             0.13 / size[0],
@@ -100,15 +102,34 @@ def case_panels(view: CaseView) -> Figure:
     return figure
 
 
+def _wrap(name: str, width: int) -> str:
+    """Break between words, those of a name like nnUNetTrainerNoMirroring included."""
+    lines = [""]
+    for word in re.split(r"(?<=[ _/-])|(?<=[a-z])(?=[A-Z])", name):
+        if lines[-1] and len(lines[-1] + word) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(plain(line.strip(), width=width) for line in lines)
+
+
+def _central_slices(view: CaseView, box: tuple[slice, ...]) -> list[int]:
+    """Through the middle lobe, the smallest; but it lies so far forward that the coronal slice moves back a little."""
+    lungs = np.array([(one.stop - one.start - 1) / 2 for one in box])
+    middle = np.argwhere(view.reference[box] == Lobe.RIGHT_MIDDLE.value)
+    centre = middle.mean(axis=0) if len(middle) else lungs * (1, 1, 1.5)
+    centre[Plane.CORONAL] += 0.7 * (lungs - centre)[Plane.CORONAL]
+    return [one.start + round(place) for one, place in zip(box, centre, strict=True)]
+
+
 def _worst_slices(view: CaseView, box: tuple[slice, ...]) -> list[int]:
     """Where most lung is mislabelled. A little weight on all lung breaks ties towards the fullest slice."""
     truth = view.reference[box]
     lung = truth > 0
     indices = []
-    wrong = [(lobes[box] != truth) & lung for lobes in view.predictions.values()]
+    wrong = [(lobes[box] != truth) & lung for lobes in view.predictions.values() if lobes.any()]
     for plane in Plane:
         others = tuple(axis for axis in range(3) if axis != plane)
-        errors = sum(mask.sum(axis=others) for mask in wrong) / len(wrong)
+        errors = sum(mask.sum(axis=others) for mask in wrong) / max(len(wrong), 1)
         area = lung.sum(axis=others)
         # A slice that grazes the lung's edge can be all error and still show nothing of the lobes.
         indices.append(box[plane].start + int(np.argmax((errors + 0.001 * area) * (area >= 0.6 * area.max()))))

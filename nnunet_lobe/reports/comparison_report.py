@@ -1,5 +1,6 @@
 """Write a comparison: its tables, figures and page."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from nnunet_lobe.reports.html import render_page
 from nnunet_lobe.reports.tables import Table
 
 PAGE = "report.html"
+RESULTS = "comparison.json"
 FIGURES = "figures"
 TYPICAL = "typical_case"
 
@@ -47,6 +49,7 @@ def write_report(
     title: str,
 ) -> None:
     """`notices` and `warnings` go onto the page and under every table, since tables travel without the page."""
+    _remove_earlier_extras(out)
     tables = _write_tables(comparison, out, [*notices, *warnings], published)
     plots = {"scores_by_structure": structure_figure, "scores_by_case": case_figure}
     if comparison.differences:
@@ -56,11 +59,13 @@ def write_report(
         one.stem: {
             "case": one.case,
             "remark": one.remark,
-            "uri": save_figure(case_panels(one.view), out / FIGURES / one.stem, photograph=True),
+            "uri": save_figure(
+                case_panels(one.view, at_errors=one.stem != TYPICAL), out / FIGURES / one.stem, photograph=True
+            ),
         }
         for one in examples
     }
-    write_json(out / "comparison.json", comparison.to_json() | {"notices": list(notices)})
+    write_json(out / RESULTS, comparison.to_json() | {"notices": list(notices)})
     render_page(
         "comparison.html",
         out / PAGE,
@@ -73,11 +78,22 @@ def write_report(
         figures=figures,
         typical=pictures.pop(TYPICAL, None),
         worst=list(pictures.values()),
-        metrics=(*PAPER_METRICS, SURFACE_DICE),
+        metrics=(*PAPER_METRICS, VOLUME_ERROR),
         tolerance_mm=comparison.evaluations[comparison.baseline].tolerance_mm,
         number=number,
         counted=counted,
     )
+
+
+def _remove_earlier_extras(out: Path) -> None:
+    """Not every comparison writes these, and an earlier one's must not pass for this one's."""
+    if (out / RESULTS).is_file():
+        for stem in ("differences", "runs"):
+            for ending in ("md", "tex", "csv"):
+                (out / f"{stem}.{ending}").unlink(missing_ok=True)
+        for path in (out / FIGURES).glob("*"):
+            if re.fullmatch(rf"(differences|{TYPICAL}|worst_case_\d+)\.(png|pdf)", path.name):
+                path.unlink()
 
 
 def _write_tables(comparison: Comparison, out: Path, notes: Sequence[str], published: bool) -> dict[str, Table]:

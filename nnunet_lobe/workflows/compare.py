@@ -25,6 +25,7 @@ from nnunet_lobe.scans.names import files_by_case
 from nnunet_lobe.scans.read import read_scan
 
 _IMAGES_BESIDE = {"labelsTs": "imagesTs", "labelsTr": "imagesTr"}
+_UNEVEN_RUNS = "The runs predict different cases, so each case is averaged over the runs that predict it."
 _ORIGIN_NOTICES = {
     "phantom": "These cases are synthetic phantoms. The scores say nothing about real scans.",
     "rendered": "These scans were rendered from lobe maps. The scores say little about real scans.",
@@ -99,7 +100,7 @@ def compare(
         if ranked and worst_cases:
             typical = ranked[(len(ranked) - 1) // 2]
             if len(methods) == 1 or typical not in chosen.values():
-                chosen = {stem: case for stem, case in chosen.items() if case != typical} | {TYPICAL: typical}
+                chosen[TYPICAL] = typical
         for stem, case in chosen.items():
             scan = Path(images) if images and references.is_file() else scans.get(case)
             yield _example(stem, case, comparison, truth, runs, scan)
@@ -127,7 +128,8 @@ def _warnings(comparison: Comparison) -> list[str]:
     """Each text once, with the methods that it concerns unless it concerns all."""
     methods: dict[str, list[str]] = {}
     for method, evaluation in comparison.evaluations.items():
-        for warning in evaluation.warnings:
+        uneven = any(run.cases.keys() != evaluation.cases.keys() for run in comparison.runs[method])
+        for warning in evaluation.warnings + [_UNEVEN_RUNS] * uneven:
             methods.setdefault(warning, []).append(method)
     everyone = list(comparison.runs)
     return [text if names == everyone else f"{', '.join(names)}: {text}" for text, names in methods.items()]
