@@ -97,7 +97,9 @@ def draw_airways(hu: np.ndarray, chest: Chest, arteries: Tubes, rng: np.random.G
     bronchi = arteries.select(arteries.radius_mm > rng.uniform(0.9, 1.3))
     beside = 2 * bronchi.radius_mm[:, None] * unit(rng.normal((0, -1, 0), 0.4))
     bronchi = Tubes(
-        *(points + beside for points in (bronchi.start, bronchi.control, bronchi.end)),
+        bronchi.start + beside,
+        bronchi.control + beside,
+        bronchi.end + beside,
         bronchi.radius_mm * rng.uniform(0.7, 0.95),
         bronchi.lobe,
     )
