@@ -1,7 +1,6 @@
 """LUNA16 with the lobe labels of Tang et al.: scans found by series UID, cases named by LIDC-IDRI patient."""
 
 import os
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,11 @@ import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import CIP
 from nnunet_lobe.datasets.audit import Audit
-from nnunet_lobe.datasets.dicom_tag import dicom_tag
 from nnunet_lobe.datasets.label_maps import read_numbered
 from nnunet_lobe.datasets.raw import Case, Conversion, new_dataset_folder, read_ct, write_dataset
 from nnunet_lobe.datasets.tang import labelled_series, series_in
 from nnunet_lobe.errors import LobeError
+from nnunet_lobe.scans.formats import data_file
 from nnunet_lobe.scans.names import case_name, image_extension, is_litter
 from nnunet_lobe.scans.sources import ScanSource, find_scans
 
@@ -120,15 +119,25 @@ def _find_series(root: Path, wanted: set[str]) -> dict[str, list[Path | ScanSour
         # A sample of the headers, because the whole of LIDC-IDRI has a quarter of a million files.
         sample = [path for path in files if not image_extension(path) and path.suffix not in (".raw", ".xml")]
         sample = sample[::FILES_PER_PROBE] + sample[-1:] if wanted - set(found) else []
-        uids = {dicom_tag(path, "SeriesInstanceUID") for path in sample}
-        for uid in sorted(wanted & uids):
-            found.setdefault(uid, []).extend(find_scans([files[0].parent], series=uid))
+        uids = {_series_uid(path) for path in sample}
+        for source in find_scans([files[0].parent]) if wanted & uids else []:
+            if source.series_uid in wanted:
+                found.setdefault(source.series_uid, []).append(source)
     return found
 
 
 def _has_voxels(path: Path) -> bool:
     """False for a header whose data file has not been downloaded."""
-    if image_extension(path) != ".mhd":
-        return True
-    data_file = re.search(rb"^ElementDataFile\s*=\s*(.+?)\s*$", path.read_bytes(), re.MULTILINE)
-    return not data_file or data_file[1] == b"LOCAL" or (path.parent / os.fsdecode(data_file[1])).exists()
+    data = data_file(path)
+    return data is None or data.exists()
+
+
+def _series_uid(path: Path) -> str:
+    import pydicom  # slow to import, and LUNA16's own files do not need it
+
+    try:
+        return str(
+            pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
+        )
+    except Exception:  # any other kind of file, on which pydicom fails in many ways
+        return ""

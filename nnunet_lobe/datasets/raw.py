@@ -17,7 +17,7 @@ from nnunet_lobe.datasets.audit import Audit
 from nnunet_lobe.datasets.label_maps import decode_and_audit
 from nnunet_lobe.datasets.splits import FOLDS, Split, make_folds
 from nnunet_lobe.errors import LobeError
-from nnunet_lobe.files import atomic_folder, write_json
+from nnunet_lobe.files import PARTIAL_PREFIX, atomic_folder, write_json
 from nnunet_lobe.parallel import map_parallel
 from nnunet_lobe.scans.geometry import match_grid
 from nnunet_lobe.scans.read import read_scan
@@ -92,6 +92,10 @@ def write_dataset(
     groups = {key: f"group {case.group}" if case.group else f"case {key}" for key, case in named.items()}
     _check_groups(named, groups)
     report.notices += [f"{case.name} is named {key}." for key, case in named.items() if key != case.name]
+    report.notices += [
+        f"{path} is from a conversion that was killed or is still running. If none is running, delete it."
+        for path in report.folder.parent.glob(f"{PARTIAL_PREFIX}*")
+    ]
 
     with atomic_folder(report.folder) as folder:
         writer = _CaseWriter(folder, report, skip_flagged=skip_flagged)
@@ -200,7 +204,7 @@ def _check_groups(cases: dict[str, Case], groups: dict[str, str]) -> None:
         if other.split != case.split:
             raise LobeError(
                 f"{other.name} ({other.split}) and {case.name} ({case.split}) belong to one patient or group. "
-                "Put them in the same split."
+                "Put them in the same split, or if they are different patients, give them different groups."
             )
 
 

@@ -1,24 +1,21 @@
 """STLB, the paper's private dataset, and so any folder of scans with a folder of label maps."""
 
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import LUNGMASK, Numbering
 from nnunet_lobe.datasets.audit import Audit
-from nnunet_lobe.datasets.dicom_tag import dicom_tag
 from nnunet_lobe.datasets.label_maps import read_numbered
 from nnunet_lobe.datasets.pairing import find_name, pair_by_name
 from nnunet_lobe.datasets.raw import Case, Conversion, new_dataset_folder, read_ct, write_dataset
 from nnunet_lobe.datasets.splits import seeded_split
 from nnunet_lobe.datasets.tables import Row, read_case_table
 from nnunet_lobe.errors import LobeError
+from nnunet_lobe.parallel import map_parallel
 from nnunet_lobe.scans.geometry import match_grid
-from nnunet_lobe.scans.sources import find_scans
-
-MAX_PROBED_FILES = 20
+from nnunet_lobe.scans.sources import ScanSource, find_scans
 
 
 def convert_stlb(
@@ -43,9 +40,10 @@ def convert_stlb(
         pairs = {case: pair for case, pair in pairs.items() if case in given}
 
     groups = {case: f"group {row.group.casefold()}" for case, row in rows.items() if row.group}
-    patients = {
-        case: patient for case, (scan, _) in pairs.items() if case not in groups and (patient := _patient(scan))
-    }
+    found = map_parallel(lambda pair: find_scans(pair[:1]), list(pairs.values()), "Finding scans", workers=workers)
+    scans = dict(zip(pairs, found, strict=True))
+    stacks = {case: source.stack for case in pairs if case not in groups for source in scans[case] if source.stack}
+    patients = {case: stack.frames[0].patient for case, stack in stacks.items()}
     notices = []
     if len(set(patients.values())) > 1:
         groups |= {case: f"patient {patient}" for case, patient in patients.items()}
@@ -56,10 +54,10 @@ def convert_stlb(
         )
     groups = {case: groups.get(case, f"case {case}") for case in pairs}
     splits = given or seeded_split(groups, seed=seed)
-    cases = [
-        Case(case, partial(_load, *pair, numbering, remarks := Audit()), splits[case], groups[case], numbering, remarks)
-        for case, pair in pairs.items()
-    ]
+    cases = []
+    for case, (_, label_map) in pairs.items():
+        load = partial(_load, scans[case], label_map, numbering, remarks := Audit())
+        cases.append(Case(case, load, splits[case], groups[case], numbering, remarks))
     return write_dataset(
         cases,
         dataset_id=dataset_id,
@@ -85,25 +83,23 @@ def _read_rows(table: Path, paired: list[str], unpaired: dict[str, str]) -> dict
     return rows
 
 
-def _patient(scan: Path) -> str:
-    """The patient ID of a DICOM folder. It decides the split and is written nowhere."""
-    files = islice((path for path in scan.rglob("*") if path.is_file()), MAX_PROBED_FILES)
-    return next(filter(None, (dicom_tag(path, "PatientID") for path in files)), "")
-
-
-def _load(scan: Path, labels: Path, numbering: Numbering, remarks: Audit) -> tuple[sitk.Image, sitk.Image]:
+def _load(
+    sources: list[ScanSource], labels: Path, numbering: Numbering, remarks: Audit
+) -> tuple[sitk.Image, sitk.Image]:
     """Of several series in a folder, the first that lies on the label map's voxels."""
     label_map = read_numbered(labels, numbering)
-    sources, errors = find_scans([scan]), []
+    errors = []
     for source in sources:
         try:
             ct = read_ct(source, found := Audit())
-            label_map = match_grid(label_map, ct, what=f"{labels} and {scan}")
+            label_map = match_grid(label_map, ct, what=f"{labels} and {source.path}")
         except LobeError as error:
             errors.append(str(error))
             continue
         remarks.notes += found.notes
         if len(sources) > 1:
-            remarks.notes.append(f"Of {len(sources)} scans in {scan}, {source.name} is the first that fits the labels.")
+            remarks.notes.append(
+                f"Of {len(sources)} scans in its folder, {source.name} is the first that fits the labels."
+            )
         return ct, label_map
     raise LobeError(" ".join(errors))

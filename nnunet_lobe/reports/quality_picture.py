@@ -14,11 +14,12 @@ WIDTH_INCHES = 12.0
 DPI = 150
 MARGIN_MM = 20.0  # around the lobes: enough to show lung that they miss
 GAP_MM = 4.0
+# The plane, and the part of its axis to choose from. Sides go by position, so that swapped labels show as swapped.
 VIEWS = {
-    "Axial": (Plane.AXIAL, tuple(Lobe)),
-    "Coronal": (Plane.CORONAL, tuple(Lobe)),
-    "Sagittal, right lung": (Plane.SAGITTAL, LUNG_LOBES["right"]),
-    "Sagittal, left lung": (Plane.SAGITTAL, LUNG_LOBES["left"]),
+    "Axial": (Plane.AXIAL, (0, 1)),
+    "Coronal": (Plane.CORONAL, (0, 1)),
+    "Sagittal, right lung": (Plane.SAGITTAL, (0.55, 1)),
+    "Sagittal, left lung": (Plane.SAGITTAL, (0, 0.45)),
 }
 
 
@@ -36,8 +37,8 @@ def quality_picture(ct: sitk.Image, lobes: sitk.Image) -> str:
     height_mm = 2 * row_mm + title_mm
     figure = Figure(figsize=(WIDTH_INCHES, WIDTH_INCHES * height_mm / width_mm), facecolor="black")
     left = 0.0
-    for (title, (plane, shown)), (width, _) in zip(VIEWS.items(), sizes_mm, strict=True):
-        index = _telling_slice(sample, plane, shown) * int(upright.steps[plane])
+    for (title, (plane, part)), (width, _) in zip(VIEWS.items(), sizes_mm, strict=True):
+        index = _telling_slice(sample, plane, part) * int(upright.steps[plane])
         for row, overlay in enumerate((None, labels)):
             axes = figure.add_axes((left, row * row_mm / height_mm, width / width_mm, (row_mm - GAP_MM) / height_mm))
             draw_slice(axes, hu, overlay, spacing_mm=spacing_mm, plane=plane, index=index)
@@ -55,11 +56,9 @@ def _chest(lobes: Upright) -> tuple[slice, ...]:
     return tuple(slice(part.start * step, part.stop * step) for part, step in zip(box, lobes.steps, strict=True))
 
 
-def _telling_slice(sample: np.ndarray, plane: Plane, shown: tuple[Lobe, ...]) -> int:
-    """The slice with a fair part of each lobe: the square root prefers three lobes to much of two."""
-    across = tuple(axis for axis in range(3) if axis != plane)
-    score = np.sum([np.count_nonzero(sample == lobe.value, axis=across) ** 0.5 for lobe in shown], axis=0)
-    if score.any():
-        return int(score.argmax())
-    # A lung without labels is still shown, where it would be.
-    return int(len(score) * {LUNG_LOBES["right"]: 0.7, LUNG_LOBES["left"]: 0.3}.get(shown, 0.5))
+def _telling_slice(sample: np.ndarray, plane: Plane, part: tuple[float, float]) -> int:
+    """The slice with a fair share of each lobe: the square root prefers three lobes to much of two."""
+    first, stop = (int(share * sample.shape[plane]) for share in part)
+    slices = np.moveaxis(sample, plane, 0)[first:stop]
+    score = np.sum([np.count_nonzero(slices == lobe.value, axis=(1, 2)) ** 0.5 for lobe in Lobe], axis=0)
+    return first + int(score.argmax() if score.any() else len(score) // 2)

@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.parallel import usable_cores
 from nnunet_lobe.scans.read import read_scan
-from nnunet_lobe.scans.sources import ScanSource
+from nnunet_lobe.scans.sources import ScanSource, find_scans
 from nnunet_lobe.workflows.cohort_case import Outputs, write_case
-from nnunet_lobe.workflows.cohort_folder import CohortFolder, Result, identity
-from nnunet_lobe.workflows.cohort_inputs import gather_scans
+from nnunet_lobe.workflows.cohort_folder import CohortFolder, Result
 
 if TYPE_CHECKING:
     from nnunet_lobe.inference import Segmenter
@@ -64,13 +63,14 @@ def segment_cohort(
     listener = listener or Listener()
     with ThreadPoolExecutor(1) as loader:
         segmenter = loader.submit(_load, load_segmenter)
-        sources, errors = gather_scans(inputs, series=series)
+        sources = find_scans(inputs, series=series)
         folder = CohortFolder(out, sources)
         mine = sources[index::count]
-        run = _Run(folder, segmenter, outputs or Outputs(), errors, listener)
+        run = _Run(folder, segmenter, outputs or Outputs(), listener)
         pool = ThreadPoolExecutor(workers or min(max(usable_cores() // 2, 2), 6))
         try:
             folder.remove_leftovers(mine)
+            folder.forget_failures(inputs if series is None else [])
             futures = [pool.submit(run.process, source) for source in mine]
             listener.started(len(mine), segmenter.result())
             for future in as_completed(futures):
@@ -95,22 +95,15 @@ class _Stopped(BaseException):
 
 class _Run:
     def __init__(
-        self,
-        folder: CohortFolder,
-        segmenter: "Future[Segmenter]",
-        outputs: Outputs,
-        errors: dict[Path, LobeError],
-        listener: Listener,
+        self, folder: CohortFolder, segmenter: "Future[Segmenter]", outputs: Outputs, listener: Listener
     ) -> None:
         self.folder, self.segmenter, self.outputs = folder, segmenter, outputs
-        self.errors, self.listener = errors, listener
+        self.listener = listener
         self.stopping = threading.Event()
 
     def process(self, source: ScanSource) -> Outcome:
         fingerprint = None
         try:
-            if source.path in self.errors:
-                raise self.errors[source.path]
             fingerprint = source.fingerprint()
             if finished := self._finished(source, fingerprint):
                 return Outcome(finished, skipped=True)
@@ -122,6 +115,9 @@ class _Run:
             header = self._header(source, fingerprint)  # raises again if it was the model that failed
             message = str(error) if isinstance(error, LobeError) else f"{source.path}: {type(error).__name__}: {error}"
             failure = {"status": "failed", "error": message.encode(errors="backslashreplace").decode(), "warnings": []}
+            if not source.path.exists() and (self.folder.earlier(source, None) or {}).get("files"):
+                # The scan is gone, so its earlier result could not be made again: keep it.
+                return Outcome({"case": source.name} | failure | header, skipped=False)
             stored = self.folder.store(source, lambda _, case: {"case": case} | failure | header)
         return Outcome(stored, skipped=False)
 
@@ -142,10 +138,9 @@ class _Run:
 
     def _header(self, source: ScanSource, fingerprint: str | None) -> Result:
         segmenter = self.segmenter.result()
-        path, series_uid = identity(source)
         outputs = self.outputs.to_json()
         return {
-            "input": {"name": source.name, "path": path, "series_uid": series_uid, "fingerprint": fingerprint},
+            "input": self.folder.describe(source) | {"fingerprint": fingerprint},
             "model": {
                 "name": segmenter.model.name,
                 "origin": segmenter.model.origin,

@@ -48,16 +48,16 @@ def write_case(header: Result, segmentation: "Segmentation", outputs: Outputs, f
     if outputs.fissures:
         fissures = image_like(fissure_map(sitk.GetArrayViewFromImage(lobes)), lobes)
         write_image(fissures, folder / f"fissures.{outputs.format}")
-    warnings = list(segmentation.warnings)
+    warnings, notes = list(segmentation.warnings), list(segmentation.notes)
     if outputs.dicom_seg:
         from nnunet_lobe.scans.dicom_seg import write_dicom_seg
 
         try:
             write_dicom_seg(lobes, scan, folder / "lobes.seg.dcm")
-        except LobeError as error:  # such as a NIfTI file among DICOM series; its mask is still good
-            warnings.append(f"No DICOM SEG was written. {error}")
+        except LobeError as error:  # the mask is still good, and a NIfTI file among DICOM series is no fault
+            (warnings if scan.stack else notes).append(f"No DICOM SEG was written. {error}")
 
-    result = describe(scan, lobes, Audit(warnings, segmentation.notes))
+    result = describe(scan, lobes, Audit(warnings, notes))
     result = {"case": case, "status": "flagged" if result["warnings"] else "ok"} | header | result
     write_report(folder / REPORT, result, quality_picture(scan.image, lobes))
     return result

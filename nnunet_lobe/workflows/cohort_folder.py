@@ -22,19 +22,14 @@ from nnunet_lobe.reports.quality import COHORT_INDEX, COHORT_TABLE, write_cohort
 from nnunet_lobe.scans.sources import ScanSource
 
 Result = dict[str, Any]
-Identity = tuple[str, str | None]
+Identity = tuple[str, str | None, int]  # path, series UID, and which volume of that series
 
 RESULT = "result.json"
 FORMAT = {"format": "nnunet-lobe segmentation", "format_version": 1}
 SUMMARY = (COHORT_INDEX, COHORT_TABLE)
+IDENTITY_KEYS = ("path", "series_uid", "volume")
 UNFINISHED = "unfinished"
 ABANDONED_AFTER_S = 60
-
-
-def identity(source: ScanSource) -> Identity:
-    """Where a scan is: its path, the same from every working directory, and its series."""
-    path = Path(os.path.abspath(source.path))  # noqa: PTH100 - two links to one file are two inputs
-    return os.fsencode(path.parent.resolve() / path.name).decode(errors="backslashreplace"), source.series_uid
 
 
 def read_result(folder: Path) -> Result | None:
@@ -52,15 +47,17 @@ def read_result(folder: Path) -> Result | None:
 
 class CohortFolder:
     def __init__(self, path: Path, sources: Sequence[ScanSource]) -> None:
-        """`sources` are those of all shards, so that each shard chooses the same names."""
+        """`sources` are those of all shards, with names that differ."""
         if path.exists() and not path.is_dir():
             raise LobeError(f"{path} is a file. Give a folder for the results; each scan gets a folder inside it.")
         self.path = path
-        self._sources = sources
-        self._name_counts = Counter(name.casefold() for name in (*SUMMARY, *(s.name for s in sources)))
+        self._identities = _identify(sources)
         results = self.results()
         self._earlier = {_owner(result): result for result in results}
-        self._moved = [result for result in results if not Path(result["input"]["path"]).exists()]
+        elsewhere = [
+            self._earlier[owner] for owner in sorted(self._earlier.keys() - self._identities.values(), key=repr)
+        ]
+        self._moved = [result for result in elsewhere if result["files"] and not Path(result["input"]["path"]).exists()]
         if not results and (foreign := [name for name in SUMMARY if (path / name).exists()]):
             index = path / COHORT_INDEX
             if not index.is_file() or b"<b>nnunet-lobe</b>" not in index.read_bytes():
@@ -70,15 +67,19 @@ class CohortFolder:
         folders = sorted(self.path.iterdir()) if self.path.is_dir() else []
         return [result for folder in folders if not folder.name.startswith(".") and (result := read_result(folder))]
 
+    def describe(self, source: ScanSource) -> dict[str, object]:
+        """Where the scan is, for the result's "input"."""
+        return {"name": source.name, **dict(zip(IDENTITY_KEYS, self._identities[source], strict=True))}
+
     def earlier(self, source: ScanSource, fingerprint: str | None) -> Result | None:
         """The result that an earlier run left for this scan, even if the scan has since been moved."""
-        if result := self._earlier.get(identity(source)):
+        if result := self._earlier.get(self._identities[source]):
             return result
         for result in list(self._moved):
             if fingerprint and result["input"]["fingerprint"] == fingerprint and result["input"]["name"] == source.name:
                 with suppress(ValueError):  # another thread has taken it, for a copy of this scan
                     self._moved.remove(result)
-                    self._earlier[identity(source)] = result
+                    self._earlier[self._identities[source]] = result
                     return result
         return None
 
@@ -92,19 +93,21 @@ class CohortFolder:
 
     def store(self, source: ScanSource, fill: Callable[[Path, str], Result]) -> Result:
         """Call `fill(empty folder, case name)`, and make its files and its result those of this scan."""
-        earlier = self._earlier.get(identity(source))
+        earlier = self._earlier.get(self._identities[source])
         for name in [earlier["case"]] if earlier else self._free_names(source):
-            staging = self.path / f"{PARTIAL_PREFIX}{_tag(source)}-{uuid.uuid4().hex[:8]}"
-            staging.mkdir(parents=True)
+            staging = self.path / f"{PARTIAL_PREFIX}{_tag(self._identities[source])}-{uuid.uuid4().hex[:8]}"
+            # If another run on this scan takes the folder for a leftover, writers would quietly make it anew.
+            (intact := staging / ".intact").mkdir(parents=True)
             try:
                 result = FORMAT | fill(staging, name)
-                result["files"] = {file.name: _digest(file) for file in sorted(staging.iterdir())}
+                result["files"] = {file.name: _digest(file) for file in sorted(staging.iterdir()) if file != intact}
                 write_json(staging / RESULT, result)
+                intact.rmdir()
                 try:
                     staging.rename(self.path / name)
                 except OSError:
                     taken = read_result(self.path / name)
-                    if taken and (earlier or _owner(taken) == identity(source)):
+                    if taken and (earlier or _owner(taken) == self._identities[source]):
                         self._replace(taken, result, staging)
                     elif earlier or not (self.path / name).exists():
                         raise
@@ -116,15 +119,16 @@ class CohortFolder:
         raise AssertionError("There is no end to the free names.")
 
     def _free_names(self, source: ScanSource) -> Iterator[str]:
-        if self._name_counts[source.name.casefold()] == 1 and self._is_free(source.name, source):
+        if source.name.casefold() not in SUMMARY and self._is_free(source.name, source):
             yield source.name
+        tagged = f"{source.name}-{_tag(self._identities[source])[:8]}"
         for attempt in count():
-            if self._is_free(name := f"{source.name}-{_tag(source)[:8]}{f'-{attempt}' if attempt else ''}", source):
+            if self._is_free(name := f"{tagged}-{attempt}" if attempt else tagged, source):
                 yield name
 
     def _is_free(self, name: str, source: ScanSource) -> bool:
         result = read_result(self.path / name)
-        return _owner(result) == identity(source) if result else not os.path.lexists(self.path / name)
+        return _owner(result) == self._identities[source] if result else not os.path.lexists(self.path / name)
 
     def _replace(self, old: Result, new: Result, staging: Path) -> None:
         """File by file, because the folder may also hold the user's own work."""
@@ -143,30 +147,57 @@ class CohortFolder:
 
     def remove_leftovers(self, sources: Sequence[ScanSource]) -> None:
         """What a killed run left of these scans. Other partial folders may be those of a running shard."""
-        tags = {_tag(source) for source in sources}
+        tags = {_tag(self._identities[source]) for source in sources}
         for path in self.path.glob(f"{PARTIAL_PREFIX}*"):
             with suppress(FileNotFoundError):
                 if path.name.removeprefix(PARTIAL_PREFIX).split("-")[0] in tags:
-                    shutil.rmtree(path)
+                    shutil.rmtree(path.rename(path.with_name(f"{path.name}-removed")))
                 elif path.name.endswith(SUMMARY) and time.time() - path.stat().st_mtime > ABANDONED_AFTER_S:
                     path.unlink()
+
+    def forget_failures(self, searched: Sequence[Path]) -> None:
+        """Drop the records of bad inputs that are gone, which would otherwise stay in the table for ever."""
+        roots = [root for path in searched for root in (_absolute(path), path.resolve())]
+        for owner in self._earlier.keys() - self._identities.values():
+            result, path = self._earlier[owner], Path(owner[0])
+            if result["status"] == "failed" and any(map(path.is_relative_to, roots)):
+                with suppress(OSError):  # another shard was first, or the folder holds the user's files too
+                    (self.path / result["case"] / RESULT).unlink()
+                    (self.path / result["case"]).rmdir()
 
     def write_summary(self) -> None:
         """The table and index of every case in the folder, whichever run made it."""
         written = None
         # A shard that ends meanwhile may write first and be overwritten; the one that writes last then sees its cases.
         while (results := [r for r in self.results() if r["status"] != UNFINISHED]) != written:
-            unfinished = {identity(source) for source in self._sources} - {_owner(result) for result in results}
+            unfinished = set(self._identities.values()) - {_owner(result) for result in results}
             write_cohort(self.path, results, unfinished=len(unfinished))
             written = results
 
 
 def _owner(result: Result) -> Identity:
-    return result["input"]["path"], result["input"]["series_uid"]
+    path, series_uid, volume = (result["input"][key] for key in IDENTITY_KEYS)
+    return path, series_uid, volume
 
 
-def _tag(source: ScanSource) -> str:
-    return hashlib.sha256(repr(identity(source)).encode()).hexdigest()[:16]
+def _identify(sources: Sequence[ScanSource]) -> dict[ScanSource, Identity]:
+    seen: Counter[tuple[str, str | None]] = Counter()
+    identities = {}
+    for source in sources:
+        place = _absolute(source.path), source.series_uid
+        seen[place] += 1
+        identities[source] = (*place, seen[place])
+    return identities
+
+
+def _absolute(path: Path) -> str:
+    """The same from every working directory. A link keeps its own name: two links to one file are two inputs."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100
+    return os.fsencode(path.parent.resolve() / path.name).decode(errors="backslashreplace")
+
+
+def _tag(owner: Identity) -> str:
+    return hashlib.sha256(repr(owner).encode()).hexdigest()[:16]
 
 
 def _digest(path: Path) -> str | None:

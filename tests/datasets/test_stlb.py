@@ -83,6 +83,19 @@ def test_flagged_cases(convert, add, workspace, chest, relabel, save, stored, op
     assert {case for fold in stored("splits_final") for case in fold["train"] + fold["val"]} == kept
 
 
+@pytest.mark.parametrize(("patients", "refused"), [("ppq", True), ("pqr", False), ("ppp", False)])
+def test_dicom_patients_stay_on_one_side(convert, workspace, chest, save, patients, refused):
+    dicom = runpy.run_path(str(Path(__file__).parents[1] / "scans/conftest.py"))
+    for number, patient in enumerate(patients):
+        ct, lobes = chest(number)
+        dicom["save"](dicom["slices"](ct, PatientID=patient), workspace / f"images/c{number}/study/series")
+        save(lobes, workspace / f"labels/c{number}.nrrd")
+    (workspace / "s.csv").write_text("case,split\nc0,train\nc1,test\nc2,train")
+    outcome = convert("--split", workspace / "s.csv")
+    assert (outcome.status, "one patient" in outcome.err) == (int(refused), refused)
+    assert ("same patient ID" in outcome.out) == (patients == "ppp")
+
+
 def test_the_script_takes_one_folder_with_scans_and_masks(workspace, chest, save, monkeypatch):
     for image, name in zip(chest(), ("a.nii", "a_lobes.nii"), strict=True):
         folder = save(image, workspace / "both" / name).parent

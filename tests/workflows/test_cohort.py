@@ -1,5 +1,7 @@
 import csv
 import os
+import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -126,6 +128,17 @@ def test_other_outputs_replace_ours_and_keep_the_users(scans, tmp_path):
         assert np.unique(sitk.GetArrayFromImage(sitk.ReadImage(out / f"a/{name}.nrrd"))).tolist() == values
 
 
+def test_a_result_outlives_its_scan_and_a_failure_does_not(scans, tmp_path):
+    folder, out = scans("a", "b", "huge"), tmp_path / "out"
+    run(folder, out)
+    for name in ("a", "huge"):
+        (folder / f"{name}.nii").unlink()
+    outcomes = segment_cohort([folder / "a.nii", folder], out, Oracle)
+    assert [outcome.result["status"] for outcome in outcomes] == ["failed", "flagged"]
+    assert list(table(out)) == ["a", "b"]
+    assert (out / "a/lobes.nii.gz").is_file()
+
+
 def test_a_scan_that_went_bad_loses_its_stale_mask(scans, tmp_path):
     run(scans("a"), tmp_path / "out")
     (tmp_path / "in/a.nii").write_bytes(b"")
@@ -162,6 +175,24 @@ def test_someone_elses_files_are_not_overwritten(scans, tmp_path):
     (tmp_path / "cohort.csv").write_text("mine")
     with pytest.raises(LobeError, match=r"its own cohort\.csv"):
         run(scans("a"), tmp_path)
+
+
+def test_each_dicom_series_is_a_case_and_only_the_seg_names_the_patient(tmp_path):
+    dicom = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "scans/conftest.py")))
+    ct, folder, out = sitk.Cast(phantom()[0], sitk.sitkInt16), tmp_path / "in", tmp_path / "out"
+    # One series UID with two reconstructions, and a series of its own.
+    datasets = dicom.slices(ct, SeriesInstanceUID="1.2.9", AcquisitionNumber=1)
+    datasets += dicom.slices(ct + 1, SeriesInstanceUID="1.2.9", AcquisitionNumber=2)
+    dicom.save(datasets + dicom.slices(ct + 2, SeriesNumber=7), folder)
+
+    options = {"outputs": Outputs(dicom_seg=True)}
+    assert run(folder, out, series="7", **options) == ["in_series7"]
+    assert len(run(folder, out, **options)) == 2
+    assert run(folder, out, **options) == []
+    assert len({row["total_mean_hu"] for row in table(out).values()}) == 3
+    assert {row["kernel"] for row in table(out).values()} == {"B30f"}
+    personal = [Path(name).name for name, content in tree(out).items() if re.search(b"Geheim|SECRET42", content or b"")]
+    assert personal == ["lobes.seg.dcm"] * 3
 
 
 def test_shards_merge(scans, tmp_path):
