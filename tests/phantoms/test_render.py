@@ -30,7 +30,7 @@ def test_the_seed_decides_everything(lobes):
 def test_phantoms_read_as_trustworthy_ct(seed, spacing_mm):
     ct, lobes = make_phantom(seed, spacing_mm=spacing_mm)
     scan = read_scan(ct)
-    assert [warning for warning in scan.warnings if "thick" not in warning] == []
+    assert [warning for warning in scan.warnings if "thick" not in warning.lower()] == []
     lung = array(lobes) > 0
     assert lung[scan.lungs.box(ct, 10)].sum() == lung.sum()
     assert -990 < np.median(array(ct)[lung]) < -550

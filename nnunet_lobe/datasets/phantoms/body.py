@@ -71,7 +71,9 @@ def _organs(
     belly = inside * np.maximum(ramp(under_lung, 0.5, 0.8) * (z < 0), ramp(z, 0.6 * bottom, 0.7 * bottom))
     # The liver fills the right side; on the left, spleen, stomach and bowel lie in fat.
     paint(hu, belly * ramp(lumps + x / 25 + 2.2 * (x < -45), -0.2, 0.1), 45 + 0.25 * blood_hu)
-    gas = ramp(lumps - ramp(x, -45, 0) * 4 - 40 * near_lung, (level := rng.uniform(0.9, 2.4)), level + 0.15)
+    # Gas stays clear of the lungs and of the last slices, where it would pass for a lung that the scan cuts off.
+    shunned = 4 * ramp(x, -45, 0) + 40 * near_lung + 6 * ramp(z, bottom + 12, bottom - 8)
+    gas = ramp(lumps - shunned - rng.uniform(0.5, 2.0), 0, 0.15)
     paint(hu, gas * belly * ramp(wall_mm, -8, -12), AIR_HU)
 
     heart = ((z - 0.28 * bottom) / 58) ** 2 + ((y - 0.45 * front) / 54) ** 2 + ((x + 16) / 66) ** 2
@@ -141,7 +143,7 @@ def _outside(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, rng: np.random.G
     edge = max(float(chest.grid.spacing_mm[1]), 1.5) / 2
     paint(hu, ramp(skin, -3 - edge, -1), 10)
     paint(hu, ramp(skin, -edge, edge), AIR_HU + rng.uniform(0, 15))
-    paint(hu, ramp(np.abs(table - rng.uniform(5, 12)), 1 + edge, 0), rng.uniform(-300, 300))
+    paint(hu, ramp(np.abs(table - rng.uniform(5, 12)), 1.5 + edge, edge), rng.uniform(-100, 300))
 
 
 def _disc(first: np.ndarray, second: np.ndarray, radius_mm: float) -> np.ndarray:
