@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 # These trade one way of computing against another. They change the time taken, never the result.
 SEARCH_RADIUS_VOXELS = 20
 LOOKUPS_PER_VOXEL = 150
-CELL_VOXELS = 6
-MAP_VOXELS_PER_TREE_QUERY = 100
+CELL_SIZES_VOXELS = (16, 8, 4, 2)
+LEAF_VOXELS = 128
+MAP_VOXELS_PER_TREE_QUERY = 120
 
 # Steps along a column stop counting here, so that one more still fits a byte.
 _MAX_STEPS = 254
@@ -45,7 +46,6 @@ class Distances:
         self._spacing_mm = np.array(spacing_mm, float)
         self._voxels = np.flatnonzero(source)
         self.lower, self.upper = _search_nearby(self._voxels, target, tuple(spacing_mm))
-        self._bounded = False
 
     def __len__(self) -> int:
         return len(self._voxels)
@@ -55,32 +55,37 @@ class Distances:
         return float(self.upper.sum())
 
     def count_within(self, limit_mm: float) -> int:
-        self.settle_between(limit_mm, limit_mm)
+        for cell_voxels in (*CELL_SIZES_VOXELS, 1):
+            self.narrow(limit_mm, limit_mm, cell_voxels)
         return int(np.count_nonzero(self.upper <= limit_mm))
 
-    def settle_between(self, low_mm: float, high_mm: float) -> None:
-        """Make exact every distance that may lie in this range."""
-        self._settle(np.flatnonzero((self.lower < self.upper) & (self.lower <= high_mm) & (self.upper >= low_mm)))
+    def narrow(self, low_mm: float, high_mm: float, cell_voxels: int) -> None:
+        """Tighten the bounds of every distance that may lie in this range. Cells of one voxel make them exact.
 
-    def bound(self) -> None:
-        """Give every open distance close bounds: two voxels' distances differ by no more than the way between them."""
-        which = np.flatnonzero(self.lower < self.upper)
-        if self._bounded or not len(which):
+        One voxel in each cell is measured, and two voxels' distances differ by no more than the way between them.
+        """
+        which = np.flatnonzero((self.lower < self.upper) & (self.lower <= high_mm) & (self.upper >= low_mm))
+        if cell_voxels == 1 or not len(which):
+            self._settle(which)
             return
-        self._bounded = True
-        positions = self._positions(self._voxels[which])
-        cell = np.ravel_multi_index(tuple(positions.T // CELL_VOXELS), np.array(self._target.shape) // CELL_VOXELS + 1)
-        _, firsts, first_of = np.unique(cell, return_index=True, return_inverse=True)
-        self._settle(which[firsts])
-        known = self.upper[which[firsts]][first_of]
-        way = np.linalg.norm((positions - positions[firsts][first_of]) * self._spacing_mm, axis=1)
+        positions = np.unravel_index(self._voxels[which], self._target.shape)
+        grid = np.array(self._target.shape) // cell_voxels + 1
+        cell = np.ravel_multi_index([axis // cell_voxels for axis in positions], grid)
+        members = np.empty(grid.prod(), np.intp)
+        members[cell] = np.arange(len(which))
+        measured = members[cell]
+        self._settle(which[measured == np.arange(len(which))])
+        known = self.upper[which[measured]]
+        way = np.sqrt(
+            sum(((axis - axis[measured]) * mm) ** 2 for axis, mm in zip(positions, self._spacing_mm, strict=True))
+        )
         self.lower[which] = np.maximum(self.lower[which], known - way)
-        self.upper[which] = known + way
+        self.upper[which] = np.minimum(self.upper[which], known + way)
 
     def _settle(self, which: np.ndarray) -> None:
         voxels = self._voxels[which]
         if len(voxels) * MAP_VOXELS_PER_TREE_QUERY > self._target.size:
-            self.lower[which] = self.upper[which] = self._distance_map().ravel()[voxels]
+            self.lower[:] = self.upper[:] = np.maximum(self._signed_distance_map().ravel()[self._voxels], 0)
         elif len(voxels):
             self.lower[which] = self.upper[which] = self._tree.query(self._positions(voxels) * self._spacing_mm)[0]
 
@@ -92,13 +97,13 @@ class Distances:
         from scipy.spatial import KDTree  # importing it takes as long as scoring a good prediction
 
         points = self._positions(np.flatnonzero(self._target)) * self._spacing_mm
-        return KDTree(points, leafsize=48, balanced_tree=False)
+        return KDTree(points, leafsize=LEAF_VOXELS, balanced_tree=False)
 
-    def _distance_map(self) -> np.ndarray:
+    def _signed_distance_map(self) -> np.ndarray:
         image = sitk.GetImageFromArray(self._target.view(np.uint8))
         image.SetSpacing(self._spacing_mm[::-1].tolist())
         signed = sitk.SignedMaurerDistanceMap(image, squaredDistance=False, useImageSpacing=True)
-        return np.maximum(sitk.GetArrayViewFromImage(signed), 0)
+        return sitk.GetArrayFromImage(signed)
 
 
 def percentile_mm(percent: float, *parts: Distances) -> float:
@@ -110,12 +115,12 @@ def percentile_mm(percent: float, *parts: Distances) -> float:
         return np.sort(np.concatenate([getattr(part, side) for part in parts]))[ranks]
 
     values = at_ranks("upper")
-    if (at_ranks("lower") < values).any():
+    for cell_voxels in (*CELL_SIZES_VOXELS, 1):
+        lowest = at_ranks("lower")
+        if (lowest >= values).all():
+            break
         for part in parts:
-            part.bound()
-        low, high = at_ranks("lower")[0], at_ranks("upper")[1]
-        for part in parts:
-            part.settle_between(low, high)
+            part.narrow(lowest[0], values[1], cell_voxels)
         values = at_ranks("upper")
     return float(values[0] + (values[1] - values[0]) * (position - ranks[0]))
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from nnunet_lobe.analysis.comparison import Comparison, case_means
 from nnunet_lobe.analysis.metrics import PAPER_METRICS, Metric
-from nnunet_lobe.anatomy import Fissure, Lobe
+from nnunet_lobe.anatomy import Lobe
 from nnunet_lobe.files import atomic_file
 from nnunet_lobe.reports.accuracy_tables import structure_title
 from nnunet_lobe.reports.html import data_uri
@@ -146,7 +146,7 @@ def _styles(comparison: Comparison) -> dict[str, tuple[str, str]]:
     return {method: (colours[method], marker) for method, marker in zip(comparison.runs, cycle(_MARKERS))}
 
 
-def _own_colour(structure: Lobe | Fissure) -> str:
+def _own_colour(structure: int) -> str:
     return LOBE_COLOURS[structure] if isinstance(structure, Lobe) else GREY
 
 

@@ -81,7 +81,7 @@ def _best(column: Sequence[Summary], metric: Metric) -> str | None:
 
 def method_rows(comparison: Comparison, metrics: Sequence[Metric], *, published: bool = False) -> list[dict]:
     """The numbers of `method_table`, unrounded and in the units of the JSON, for a CSV file."""
-    rows = []
+    rows: list[dict] = []
     for metric in metrics:
         keys = [*(structure.key for structure in metric.structures), "mean"]
         for method, evaluation in comparison.evaluations.items():

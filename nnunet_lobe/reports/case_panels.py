@@ -44,8 +44,8 @@ def case_panels(view: CaseView, *, at_errors: bool) -> Figure:
     single = len(view.predictions) == 1
     count = len(columns) + len(view.predictions) + single
     panel_inches = max((WIDTH_INCHES - 0.3) / count, MIN_PANEL_INCHES)
-    for method, lobes in view.predictions.items():
-        columns.append((f"{_wrap(method, int(panel_inches * 13))}\n{view.captions[method]}", lobes))
+    for method, predicted in view.predictions.items():
+        columns.append((f"{_wrap(method, int(panel_inches * 13))}\n{view.captions[method]}", predicted))
     if single:
         columns.append(("Errors", None))
 
@@ -78,7 +78,7 @@ def case_panels(view: CaseView, *, at_errors: bool) -> Figure:
             draw_slice(axes, view.ct, shown, spacing_mm=view.spacing_mm, plane=plane, index=index)
             truth = cut(view.reference, plane, index)
             if errors:
-                _draw_errors(axes, cut(*view.predictions.values(), plane, index), truth)
+                _draw_errors(axes, cut(next(iter(view.predictions.values())), plane, index), truth)
             elif column >= first_method:
                 _draw_fissures(axes, truth)
             _frame(axes, view, box, plane, (width_mm, heights_mm[plane]))
