@@ -1,5 +1,6 @@
 """Turn a training run into a model that can be shared."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -40,7 +41,7 @@ def find_model(
     dataset: int | str, *, trainer: str | None = None, plans: str | None = None, configuration: str | None = None
 ) -> Path:
     """The one run of a dataset (an id, a name or a folder) that matches; among several trainers, the paper's."""
-    is_path = not str(dataset).isdecimal() and Path(str(dataset)).exists()
+    is_path = not re.fullmatch(r"\d+|Dataset\d+_[^/\\]*", str(dataset))
     folder = Path(str(dataset)) if is_path else dataset_folder("nnUNet_results", dataset)
     every_run = find_runs(folder)
     if is_path and not every_run:

@@ -114,5 +114,5 @@ def choose_folds(available: list[str], wanted: list[str] | None) -> list[str]:
     if wanted is None:
         wanted = [fold for fold in available if fold != "all"] or available
     if missing := [fold for fold in wanted if fold not in available]:
-        raise LobeError(f"It has no fold {', '.join(missing)}. Choose from {', '.join(available)}.")
+        raise LobeError(f"It has no fold {', '.join(missing)}. Choose from {', '.join(available)}, or name none.")
     return sorted(set(wanted), key=lambda fold: (len(fold), fold))

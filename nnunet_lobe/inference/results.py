@@ -5,6 +5,7 @@ import pickle
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -20,7 +21,7 @@ ORIENTATION_KEY = "nnunet_lobe_orientation"  # in the plans that `export --forma
 _MAX_HEADERS = 25
 
 # nnU-Net's logs hold NumPy numbers, which NumPy 1 and NumPy 2 pickle under different names.
-_NUMPY_TYPES = [
+_NUMPY_TYPES: list[Any] = [
     np.ndarray,
     np.dtype,
     *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
@@ -71,8 +72,7 @@ def read_results(path: Path, *, folds: list[str] | None, checkpoint: str) -> Mod
     for fold in choose_folds(finished, folds):
         saved = read_checkpoint(run / f"fold_{fold}" / checkpoint)
         model = model or _describe(run, saved)
-        training = {"checkpoint": checkpoint, "epochs": saved.get("current_epoch"), **saved.get("nnunet_lobe", {})}
-        model.add_fold(fold, saved["network_weights"], training)
+        model.add_fold(fold, saved["network_weights"], _provenance(saved, checkpoint))
     assert model is not None
     if folds is None:
         model.skipped_folds = [fold for fold in started if fold not in finished]
@@ -126,6 +126,13 @@ def _describe(run: Path, saved: Json) -> Model:
         orientation=_training_orientation(run, plans),
         mirror_axes=tuple(saved.get("inference_allowed_mirroring_axes") or ()),
     )
+
+
+def _provenance(saved: Json, checkpoint: str) -> Json:
+    """Single values only: the record's lists name the training cases, which may identify patients."""
+    record = saved["init_args"].get("nnunet_lobe", {}).get("recipe", {}) | saved.get("nnunet_lobe", {})
+    values = {key: value for key, value in record.items() if np.isscalar(value)}
+    return values | {"checkpoint": checkpoint, "epochs": saved.get("current_epoch", values.get("epochs"))}
 
 
 def _training_orientation(run: Path, plans: Json) -> str | None:

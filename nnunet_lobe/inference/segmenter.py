@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
 import torch
 from torch import Tensor
 
-from nnunet_lobe.datasets.audit import audit_lobes
+from nnunet_lobe.datasets.audit import audit_lobes, cut_faces
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.inference.blend import Blend, predict_tiles
 from nnunet_lobe.inference.cleanup import remove_islands
@@ -22,14 +23,17 @@ from nnunet_lobe.inference.devices import CPU, Placement, choose_device, first_t
 from nnunet_lobe.inference.grid import Box, Grid, within
 from nnunet_lobe.inference.loading import Folds, load_model
 from nnunet_lobe.inference.model import ASSUMED_ORIENTATION
-from nnunet_lobe.inference.search import MAX_LUNGS_ML, expected_lungs, unseen_lung
+from nnunet_lobe.inference.search import MAX_LUNGS_ML, expected_lungs, labelled_share, unseen_lung
 from nnunet_lobe.inference.tiles import Lattice, Tile
 from nnunet_lobe.networks import Precision, accelerate
 from nnunet_lobe.scans.read import Scan, read_scan
 from nnunet_lobe.scans.sources import ScanSource
 
 MARGIN_MM = 10.0
-Source = str | Path | sitk.Image | ScanSource | Scan
+MAX_EXTENT_MM = 1000.0  # no lungs are this long, and tiling them would take hours and all the memory
+MIN_LABELLED_SHARE = 0.8  # of the aerated lungs, which include the large airways
+MAX_ISLAND_SHARE = 0.05  # of the lobes
+Source: TypeAlias = str | Path | sitk.Image | ScanSource | Scan
 Progress = Callable[[int, int], object]  # (tiles done, tiles planned so far)
 
 
@@ -117,6 +121,8 @@ class Segmenter:
         recipe = self.model.recipe
         grid = Grid.of(scan.image, recipe, self.model.orientation or ASSUMED_ORIENTATION)
         lungs = expected_lungs(scan.lungs, grid)
+        if (extent_mm := np.max(np.ptp(lungs, axis=1) * recipe.spacing_mm)) > MAX_EXTENT_MM:
+            raise LobeError(f"The lungs in {scan.name} span {extent_mm:.0f} mm. Correct its header's voxel spacing.")
         if self._lung_box:
             box = [slice(int(axis.min()), int(axis.max()) + 1) for axis in lungs]
             margins = [math.ceil(MARGIN_MM / mm) for mm in recipe.spacing_mm]
@@ -155,10 +161,10 @@ class Segmenter:
             if changed is None:
                 doubts.append("The lobes are scattered like noise. Is the model trained?")
             elif changed * voxel_ml >= 1:
-                remarks = doubts if changed * voxel_ml > 0.05 * volume_ml else notes
+                remarks = doubts if changed * voxel_ml > MAX_ISLAND_SHARE * volume_ml else notes
                 remarks.append(f"{changed * voxel_ml:.0f} mL of stray islands were removed or given to a neighbour.")
         lobes = grid.as_image(labels)
-        doubts += audit_lobes(lobes).problems
+        doubts += _implausible(lobes, scan)
         return Segmentation(lobes, scan, doubts, notes, predicted.tiles)
 
     def _predict(self, prepared: Prepared, where: Placement, progress: Progress | None) -> Predicted:
@@ -179,7 +185,7 @@ class Segmenter:
                     blend.add(tile, tile_logits)
                 if progress:
                     progress(len(blend.tiles), planned)
-            beyond, credible = unseen_lung(blend, prepared.lungs, grid)
+            beyond, credible = unseen_lung(blend, voxels, prepared.lungs, grid)
             pending = [tile for tile in lattice.nearest(beyond) if tile not in blend.tiles]
             if pending and not credible:
                 doubts.append("The prediction reaches the edge of the lung box but does not look like lungs.")
@@ -190,3 +196,13 @@ class Segmenter:
         if where.network != self.device:
             notes.append(f"{self.device} had too little free memory, so the network ran on the CPU.")
         return Predicted(prepared.scan, grid, blend.logits, blend.box, len(blend.tiles), doubts, notes)
+
+
+def _implausible(lobes: sitk.Image, scan: Scan) -> list[str]:
+    doubts = audit_lobes(lobes).problems
+    # The reader judges this from the air, and so cannot see it in an opaque lobe.
+    if (faces := cut_faces(lobes)) and not any("cut by the edge" in warning for warning in scan.warnings):
+        doubts.append(f"The lobes are cut by the edge of the scan ({', '.join(faces)}).")
+    if (share := labelled_share(lobes, scan.lungs)) < MIN_LABELLED_SHARE:
+        doubts.append(f"The lobes cover only {share:.0%} of the aerated lung.")
+    return doubts

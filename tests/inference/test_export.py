@@ -31,7 +31,10 @@ def test_an_export_holds_no_pickle_path_or_case_name(results, tmp_path):
             "description": f"made from {tmp_path}/scans",
             "licence": "https://x.org/a",
         },
-        saved={"nnunet_lobe": {"registration": str(tmp_path / "r.pth"), "loss": np.float32("nan"), "alpha": 1.0}},
+        saved={
+            "init_args": {"configuration": "3d_fullres", "nnunet_lobe": {"recipe": {"training_cases": ["Jane_Doe"]}}},
+            "nnunet_lobe": {"registration": str(tmp_path / "r.pth"), "loss": np.float32("nan"), "alpha": 1.0},
+        },
         nnunet_lobe={"checkpoint": r"C:\Users\jane\r.pth"},
     )
     export_model(run, tmp_path / "model")

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
+from scipy import ndimage
 
+from nnunet_lobe.scans.geometry import image_like
 from nnunet_lobe.scans.labels import read_lobes
 
 OPAQUE = [(), (1,), (2,), (3,), (4,), (5,), (2, 5), (1, 3), (1, 2), (3, 4, 5), (1, 2, 5)]
@@ -30,6 +32,14 @@ def real_scan(real_data):
 def test_opaque_lobes_of_a_real_scan_are_whole(oracle, with_answers, real_scan, opaque):
     image = with_answers(*real_scan, opaque=opaque)
     assert missed(oracle(image, patch=32, clean_up=False).segment(image), real_scan[1]) == 0
+
+
+def test_a_collapsed_lobe_that_effusion_parts_from_the_lung_is_whole(oracle, with_answers, phantom):
+    ct, labels = sitk.GetArrayFromImage(phantom[0]), sitk.GetArrayFromImage(phantom[1])
+    fluid = np.isin(labels, (2, 5)) & ndimage.maximum_filter(np.isin(labels, (1, 3, 4)), 7)
+    lobes = image_like(np.where(fluid, 0, labels), phantom[1])
+    image = with_answers(image_like(np.where(fluid, 10, ct), phantom[0]), lobes, opaque=(2, 5))
+    assert missed(oracle(image, clean_up=False).segment(image), lobes) == 0
 
 
 def test_the_box_grows_without_running_a_tile_twice(oracle, with_answers, phantom):

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 import torch
 
 from nnunet_lobe import LobeError, Segmenter
+from nnunet_lobe.scans.geometry import canonical, image_like
 from nnunet_lobe.scans.read import read_scan
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -50,6 +51,29 @@ def test_a_missing_lobe_is_flagged_and_a_normal_result_is_not(oracle, with_answe
     assert segmenter.segment(with_answers(ct, lobes)).warnings == read_scan(ct).warnings
     resected = segmenter.segment(with_answers(ct, sitk.ChangeLabel(lobes, {4: 3})))
     assert any("right middle lobe is missing" in warning for warning in resected.warnings)
+
+
+def test_lung_left_unlabelled_is_flagged(oracle, with_answers, phantom):
+    ct, lobes = phantom
+    shrunk = sitk.Mask(lobes, sitk.BinaryErode(lobes > 0, [2] * 3))
+    assert any("of the aerated lung" in warning for warning in oracle(ct).segment(with_answers(ct, shrunk)).warnings)
+
+
+def test_an_opaque_lobe_at_the_scans_edge_is_flagged(oracle, with_answers, phantom):
+    ct, lobes = map(canonical, phantom)
+    labels = array(lobes)
+    lowest = np.flatnonzero((labels == 2).any(axis=(1, 2)))[0]
+    labels[: lowest + 4] = np.where(labels[lowest + 3] == 2, 2, 0)
+    image = with_answers(ct, image_like(labels, lobes), opaque=[2])
+    assert not any("cut by the edge" in warning for warning in read_scan(image).warnings)
+    assert any("cut by the edge of the scan (bottom)" in warning for warning in oracle(image).segment(image).warnings)
+
+
+def test_a_header_that_makes_the_lungs_enormous_is_refused(segmenter, phantom):
+    image = sitk.Image(phantom[0])
+    image.SetSpacing([5 * mm for mm in image.GetSpacing()])
+    with pytest.raises(LobeError, match="spacing"):
+        segmenter.segment(image)
 
 
 def test_phantom_models_warn_and_rendered_ones_say_so(results, phantom):

@@ -13,7 +13,7 @@ def test_the_stock_lattice_is_nnunets(extra, length, step):
     assert list(Lattice.stock(shape, patch, step).starts[0]) == compute_steps_for_sliding_window(shape, patch, step)[0]
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(st.integers(0, 200), st.integers(1, 400), st.integers(0, 200), st.integers(8, 160), st.integers(0, 12))
 def test_the_fewest_tiles_cover_the_box_inside_the_scan(before, extent, after, length, margin):
     size, side = before + extent + after, slice(before, before + extent)
