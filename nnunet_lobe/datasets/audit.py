@@ -16,6 +16,7 @@ MIN_DETACHED_ML = 20.0
 MAX_GAP_MM = 15.0  # lobes further apart than this are not neighbours at that point
 MAX_ERASED_SHARE = 0.5  # of a fissure
 NOTABLE_ERASED_SHARE = 0.2
+MAX_CROSSINGS = 50_000  # lungs have a few thousand; the noise of an untrained model has millions
 MAX_EDGE_CM2 = 10.0  # more than the tip of a recess, or a map cropped to its lungs, leaves on a face
 
 # From the second lobe's centre to the first's, as (up, forward). The oblique fissures run down and forward at about
@@ -111,7 +112,7 @@ def _detached(sample: np.ndarray, present: list[Lobe], *, voxel_ml: float) -> li
     pieces, values = cc3d.connected_components(sample)[inside], sample[inside]
     problems = []
     for lobe in present:
-        sizes_ml = np.bincount(pieces[values == lobe]) * voxel_ml
+        sizes_ml = np.bincount(pieces[values == lobe.value]) * voxel_ml
         detached_ml = sizes_ml.sum() - sizes_ml.max()
         if detached_ml > max(MIN_DETACHED_ML, MAX_DETACHED_SHARE * sizes_ml.sum()):
             problems.append(
@@ -148,6 +149,7 @@ def _crossings(upright: Upright, axis: int) -> np.ndarray:
     where = np.flatnonzero(rays)
     values = rays.ravel()[where]
     change = np.flatnonzero(values[1:] != values[:-1])
+    change = change[:: change.size // MAX_CROSSINGS + 1]
     start, stop = where[change], where[change + 1]
     near = (start // rays.shape[-1] == stop // rays.shape[-1]) & (
         (stop - start - 1) * upright.spacing_mm[axis] <= MAX_GAP_MM

@@ -9,7 +9,6 @@ import os
 import shutil
 import time
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
@@ -22,12 +21,11 @@ from nnunet_lobe.reports.quality import COHORT_INDEX, COHORT_TABLE, write_cohort
 from nnunet_lobe.scans.sources import ScanSource
 
 Result = dict[str, Any]
-Identity = tuple[str, str | None, int]  # path, series UID, and which volume of that series
+Identity = tuple[str, str | None]  # path and series UID
 
 RESULT = "result.json"
 FORMAT = {"format": "nnunet-lobe segmentation", "format_version": 1}
 SUMMARY = (COHORT_INDEX, COHORT_TABLE)
-IDENTITY_KEYS = ("path", "series_uid", "volume")
 UNFINISHED = "unfinished"
 ABANDONED_AFTER_S = 60
 
@@ -51,7 +49,7 @@ class CohortFolder:
         if path.exists() and not path.is_dir():
             raise LobeError(f"{path} is a file. Give a folder for the results; each scan gets a folder inside it.")
         self.path = path
-        self._identities = _identify(sources)
+        self._identities = {source: (_absolute(source.path), source.series_uid) for source in sources}
         results = self.results()
         self._earlier = {_owner(result): result for result in results}
         elsewhere = [
@@ -69,7 +67,7 @@ class CohortFolder:
 
     def describe(self, source: ScanSource) -> dict[str, object]:
         """Where the scan is, for the result's "input"."""
-        return {"name": source.name, **dict(zip(IDENTITY_KEYS, self._identities[source], strict=True))}
+        return {"name": source.name, "path": self._identities[source][0], "series_uid": source.series_uid}
 
     def earlier(self, source: ScanSource, fingerprint: str | None) -> Result | None:
         """The result that an earlier run left for this scan, even if the scan has since been moved."""
@@ -176,18 +174,7 @@ class CohortFolder:
 
 
 def _owner(result: Result) -> Identity:
-    path, series_uid, volume = (result["input"][key] for key in IDENTITY_KEYS)
-    return path, series_uid, volume
-
-
-def _identify(sources: Sequence[ScanSource]) -> dict[ScanSource, Identity]:
-    seen: Counter[tuple[str, str | None]] = Counter()
-    identities = {}
-    for source in sources:
-        place = _absolute(source.path), source.series_uid
-        seen[place] += 1
-        identities[source] = (*place, seen[place])
-    return identities
+    return result["input"]["path"], result["input"]["series_uid"]
 
 
 def _absolute(path: Path) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nnunet_lobe.anatomy import parse_numbering
-from nnunet_lobe.cli.options import DeviceOption, NumberingOption
+from nnunet_lobe.cli.options import DeviceOption, NumberingOption, words
 
 if TYPE_CHECKING:
     from nnunet_lobe.inference import Segmenter
@@ -55,7 +55,7 @@ def segment(
         return Segmenter(
             model,
             device=device,
-            folds=" ".join(folds).replace(",", " ").split() if folds else None,
+            folds=words(folds) or None,
             checkpoint=checkpoint,
             orientation=orientation,
             lung_box=lung_box,
