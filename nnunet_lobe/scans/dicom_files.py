@@ -128,7 +128,7 @@ def read_dataset(file: DicomFile, open_file: Opener, *, pixels: bool) -> "Datase
 
 
 def damaged(file: DicomFile) -> str:
-    return f"{file} is truncated or damaged. Copy or export it again."
+    return f"{file} is truncated or damaged. Copy or export it again, or remove it if it is no slice of the scan."
 
 
 def read_frames(file: DicomFile, open_file: Opener) -> list[Frame]:

@@ -5,7 +5,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from nnunet_lobe.scans.geometry import bounding_box, spacing_zyx
-from nnunet_lobe.scans.lungs import IN_PLANE, MAX_AIRWAY_MM2, TISSUE_HU, Lungs
+from nnunet_lobe.scans.lungs import IN_PLANE, MAX_AIRWAY_MM2, PARENCHYMA_HU, TISSUE_HU, Lungs
 
 MAX_SLICE_MM = 3.0
 MAX_TOUCH_MM2 = 300.0
@@ -23,13 +23,17 @@ def scan_warnings(lungs: Lungs, *, slice_mm: float) -> list[str]:
             f"Thick slices: {slice_mm:.3g} mm. Above {MAX_SLICE_MM:g} mm the fissures are barely visible, so lobe "
             "borders and density measurements are less reliable. Use a thinner reconstruction if there is one."
         )
-    if edges := cut_edges(lungs):
+    edges = cut_edges(lungs)
+    if edges:
         warnings.append(
             f"The lungs are cut by the edge of the scan ({', '.join(edges)}), so lobes are incomplete and their "
             "volumes too small. Use a scan that covers the whole lungs."
         )
+    doubt = _body_doubt(sitk.GetArrayViewFromImage(lungs.ct))
     # The shape of a part says little about which way the whole is turned.
-    elif doubt := orientation_doubt(sitk.GetArrayViewFromImage(lungs.mask) > 0):
+    if not doubt and not edges:
+        doubt = orientation_doubt(sitk.GetArrayViewFromImage(lungs.mask) > 0)
+    if doubt:
         warnings.append(
             f"The header contradicts the anatomy: {doubt}. If so, the lobes are wrongly named or placed. "
             "Check the orientation in a viewer, and convert the scan again from DICOM."
@@ -39,18 +43,28 @@ def scan_warnings(lungs: Lungs, *, slice_mm: float) -> list[str]:
 
 def cut_edges(lungs: Lungs) -> list[str]:
     mask = sitk.GetArrayViewFromImage(lungs.mask) > 0
+    hu = sitk.GetArrayViewFromImage(lungs.ct)
+    lung = mask & (hu > PARENCHYMA_HU)  # not the trachea, nor gas in a stomach that touches the lung
     face_mm2 = np.prod(spacing_zyx(lungs.mask)) / spacing_zyx(lungs.mask)
     edges = [
         name
         for axis, names in enumerate([("bottom", "top"), ("back", "front"), ("left", "right")])
         for end, name in zip((0, -1), names, strict=True)
-        if mask.take(end, axis).sum() * face_mm2[axis] > (MAX_AIRWAY_MM2 if name == "top" else MAX_TOUCH_MM2)
+        if lung.take(end, axis).sum() * face_mm2[axis] > (MAX_AIRWAY_MM2 if name == "top" else MAX_TOUCH_MM2)
     ]
     # Where a round field of view cuts a lung, padding lies beside it instead of the chest wall.
     beside = ndimage.binary_dilation(mask, IN_PLANE) & ~mask
-    if np.sum(sitk.GetArrayViewFromImage(lungs.ct)[beside] < TISSUE_HU) * face_mm2[2] > MAX_OPEN_WALL_MM2:
+    if np.sum(hu[beside] < TISSUE_HU) * face_mm2[2] > MAX_OPEN_WALL_MM2:
         edges.append("field of view")
     return edges
+
+
+def _body_doubt(hu: np.ndarray) -> str:
+    """Neck and belly leave a chest scan through its top and bottom."""
+    tissue = np.array([[np.mean(hu.take(end, axis) > TISSUE_HU) for end in (0, -1)] for axis in range(3)])
+    if tissue[0].min() < 0.01 and tissue[1:].min(axis=1).max() > max(0.08, tissue[0].max()):
+        return "the body does not run from head to foot, as if the scan's axes were swapped"
+    return ""
 
 
 def orientation_doubt(mask: np.ndarray) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -34,7 +35,7 @@ def read_volume(path: Path, *, first_slice_only: bool = False) -> Volume:
 
 def data_file(path: Path) -> Path | None:
     """The separate file in which a .mhd or .nhdr header keeps its voxels."""
-    if image_extension(path) not in (".mhd", ".nhdr"):
+    if image_extension(path) not in _ITK_READERS:
         return None
     found = _DATA_FILE.search(_header(path) + b"\n")
     if not found or found[1].upper().startswith((b"LOCAL", b"LIST")) or re.search(rb"%\d*d", found[1]):
@@ -45,6 +46,23 @@ def data_file(path: Path) -> Path | None:
 def _header(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_HEADER_BYTES)
+
+
+def _check_compressed(path: Path, data: Path | None) -> None:
+    """ITK returns whatever a broken MetaImage stream has given so far, so its checksum is tested first."""
+    header = _header(path)
+    found = _DATA_FILE.search(header + b"\n")
+    if not found or not re.search(rb"^CompressedData *= *T", header[: found.start()], re.MULTILINE | re.IGNORECASE):
+        return
+    if data is None and found[1].upper() != b"LOCAL":
+        return
+    stream = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
+    with (data or path).open("rb") as file:
+        file.seek(0 if data else found.end())
+        while not stream.eof and (block := file.read(2**16)):
+            stream.decompress(block)
+    if not stream.eof:
+        raise zlib.error("the stream ends early")
 
 
 def _read_with_itk(path: Path, image_io: str) -> Volume:
@@ -58,8 +76,10 @@ def _read_with_itk(path: Path, image_io: str) -> Volume:
         reader.ReadImageInformation()
         check_image_size(path, reader)
         if data is None or data.exists():
+            if image_io == "MetaImageIO":
+                _check_compressed(path, data)
             return Volume.from_image(reader.Execute(), str(path))
-    except RuntimeError as error:
+    except (RuntimeError, zlib.error) as error:
         if data is None or data.exists():
             raise LobeError(f"{data or path} is truncated or damaged. Copy or export it again.") from error
     raise LobeError(f"{path} is only a header, and its data file {data} is missing. Put the two side by side.")

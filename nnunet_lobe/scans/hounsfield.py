@@ -56,7 +56,7 @@ def _check_values(volume: Volume) -> None:
     elif values.size < sample.size and -1100 < np.median(values) < -900 and np.percentile(values, 95) < -700:
         remedy = "They look offset by -1024: the rescale intercept may have been applied twice."
         low = sample.min()
-    elif low >= 0 and len(np.unique(values)) <= 32 and low < high:
+    elif low >= 0 and len(np.unique(values)) <= 10 and low < high:
         remedy = "It looks like a label map. Give the CT instead."
     elif low > -500:
         remedy = "Give a chest CT, exported without a display window or normalisation."

@@ -18,6 +18,7 @@ MIN_PARENCHYMA_ML = 25.0
 # A lung's wall is nearly all thick tissue. A table's or mattress's is thin shell, or the patient on one side only.
 MIN_WALL_SHARE = 0.65
 MIN_SHARE_OF_LARGEST = 0.02
+OTHER_LUNG_SHARE = 0.3
 MAX_AIRWAY_MM2 = 750.0  # a wide trachea and an open oesophagus together
 APEX_TIP_MM = 12.0
 
@@ -52,9 +53,11 @@ def find_lungs(image: sitk.Image, *, what: str = "The scan") -> Lungs:
     ct = _coarse(image)
     hu = sitk.GetArrayViewFromImage(ct)
     air = hu < TISSUE_HU
-    parenchyma = ndimage.binary_erosion(air, IN_PLANE) & (ndimage.uniform_filter(hu, (1, 3, 3)) > PARENCHYMA_HU)
+    smooth = ndimage.uniform_filter(hu, (1, 3, 3))
+    parenchyma = ndimage.binary_erosion(air, IN_PLANE) & (smooth > PARENCHYMA_HU)
+    padding = smooth < AIR_HU + 0.1
     regions, _ = ndimage.label(_inner_air(air, parenchyma))
-    chosen = _choose(regions, air, parenchyma, voxel_ml=float(np.prod(spacing_zyx(ct))) / 1000)
+    chosen = _choose(regions, air, parenchyma, padding, voxel_ml=float(np.prod(spacing_zyx(ct))) / 1000)
     if not chosen:
         raise LobeError(
             f"{what} shows no lungs: no region inside a body has the density of aerated lung. "
@@ -90,7 +93,9 @@ def _inner_air(air: np.ndarray, parenchyma: np.ndarray) -> np.ndarray:
     return air & (~reaches_edge | ndimage.binary_dilation(cut_lung, IN_PLANE, iterations=2))
 
 
-def _choose(regions: np.ndarray, air: np.ndarray, parenchyma: np.ndarray, *, voxel_ml: float) -> list[int]:
+def _choose(
+    regions: np.ndarray, air: np.ndarray, parenchyma: np.ndarray, padding: np.ndarray, *, voxel_ml: float
+) -> list[int]:
     amounts = np.bincount(regions[parenchyma], minlength=1) * voxel_ml
     amounts[0] = 0
     body = ndimage.binary_opening(~air, IN_PLANE)
@@ -103,11 +108,16 @@ def _choose(regions: np.ndarray, air: np.ndarray, parenchyma: np.ndarray, *, vox
         inside = regions[box] == region
         filled = ndimage.binary_dilation(inside, IN_PLANE)
         wall = ndimage.binary_dilation(filled, IN_PLANE) & ~filled
-        if np.count_nonzero(body[box] & wall) <= MIN_WALL_SHARE * np.count_nonzero(wall):
+        in_body = np.count_nonzero(body[box] & wall)
+        if in_body <= MIN_WALL_SHARE * np.count_nonzero(wall & ~padding[box]):
             continue
-        level = box[0].start + np.nonzero(inside)[0].mean()
-        if not chosen or boxes[chosen[0] - 1][0].start <= level < boxes[chosen[0] - 1][0].stop:
-            chosen.append(region)
+        if chosen and amounts[region] < OTHER_LUNG_SHARE * amounts[chosen[0]]:
+            # A small piece must lie beside the lungs (not bowel) and deep in the body (not a blanket in a corner).
+            level, main = box[0].start + np.nonzero(inside)[0].mean(), boxes[chosen[0] - 1][0]
+            at_edge = np.count_nonzero(filled[:, [0, -1]]) + np.count_nonzero(filled[:, :, [0, -1]])
+            if not main.start <= level < main.stop or in_body <= MIN_WALL_SHARE * (np.count_nonzero(wall) + at_edge):
+                continue
+        chosen.append(region)
     return chosen
 
 

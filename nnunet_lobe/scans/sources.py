@@ -21,7 +21,7 @@ _KINDS = f"a file ending in {', '.join(IMAGE_EXTENSIONS)}, a DICOM folder, or a 
 
 @dataclass(frozen=True)
 class ScanSource:
-    """Where one scan lies. If `problem` is set, reading it raises that as a LobeError."""
+    """Where one scan lies; no two share `path` and `series_uid`. If `problem` is set, reading it raises that as a LobeError."""
 
     name: str
     path: Path
@@ -128,8 +128,7 @@ def _is_mask(file: Path, root: Path) -> bool:
     if file == root or not _MASK_HINT.search(str(file.relative_to(root))):
         return False
     try:
-        voxels = read_volume(file, first_slice_only=True).voxels
-        return bool(voxels.min() >= 0)
+        return bool(read_volume(file, first_slice_only=True).voxels.min() >= 0)
     except LobeError:
         return False
 
@@ -137,13 +136,13 @@ def _is_mask(file: Path, root: Path) -> bool:
 def _dicom_sources(
     root: Path, files: list[DicomFile], skipped: list[tuple[Path, str]], *, alone: bool
 ) -> list[ScanSource]:
-    frames, sources = [], []
+    frames, broken = [], {}
     with opening() as open_file:
         for file in files:
             try:
                 frames += read_frames(file, open_file)
             except LobeError as error:
-                sources.append(_failure(file.location, str(error)))
+                broken[file.location] = str(error)
     stacks = find_stacks(frames)
     volumes = [stack for stack in stacks if not stack.skip]
     patients, folders = {stack.frames[0].patient for stack in volumes}, {stack.location for stack in volumes}
@@ -158,19 +157,33 @@ def _dicom_sources(
     if others and not volumes and alone:
         volumes = [max(others, key=lambda stack: len(stack.frames))]
 
-    for name, stack in zip(_stack_names(root, volumes, alone=alone), volumes, strict=True):
+    # A broken file among the slices of one series is most likely one of them, perhaps the last, which leaves no gap.
+    places = Counter(stack.location for stack in volumes)
+    spoilt = {path.parent: problem for path, problem in broken.items() if places[path.parent] == 1}
+    sources = [_failure(path, problem) for path, problem in broken.items() if path.parent not in spoilt]
+    per_patient = Counter(stack.frames[0].patient for stack in volumes)
+    for name, path, stack in zip(_stack_names(root, volumes, alone=alone), _stack_paths(volumes), volumes, strict=True):
         notes = [f"Left out {stack.duplicates} duplicate slices."] if stack.duplicates else []
-        siblings = sum(other.frames[0].patient == stack.frames[0].patient for other in volumes)
+        siblings = per_patient[stack.frames[0].patient]
         if siblings > 1:
             notes.append(
                 f"This is {stack.label} ({len(stack.frames)} slices, UID {stack.frames[0].series_uid}), one of "
                 f"{siblings} CT volumes found. Each is a case of its own; --series picks one."
             )
         problem = f"is {stack.skip}. Give the folder of a whole chest CT series." if stack.skip else stack.problem
-        problem = problem and f"{stack.location} ({stack.label}) {problem}"
-        path = stack.files[0].path if stack.files[0].member else stack.location
+        problem = spoilt.get(stack.location) or (problem and f"{stack.location} ({stack.label}) {problem}")
         sources.append(ScanSource(name, path, stack.frames[0].series_uid or None, tuple(notes), problem, stack))
     return sources
+
+
+def _stack_paths(stacks: list[Stack]) -> list[Path]:
+    """The folder, file or zip of each stack. Several of one series in one place go by their first frames instead."""
+    places = [(s.files[0].path if s.files[0].member else s.location, s.frames[0].series_uid) for s in stacks]
+    users = Counter(places)
+    return [
+        place[0] if users[place] == 1 else Path(f"{first.file}{f'#{first.index + 1}' if first.index else ''}")
+        for place, first in zip(places, (stack.frames[0] for stack in stacks), strict=True)
+    ]
 
 
 def _stack_names(root: Path, stacks: list[Stack], *, alone: bool) -> list[str]:
