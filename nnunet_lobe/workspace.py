@@ -1,6 +1,8 @@
 """nnU-Net's three folders, and the datasets in them, found without importing nnU-Net."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +15,21 @@ def root_folder(root: Root) -> Path:
     if not os.environ.get(root):
         raise LobeError(f"The environment variable {root} is not set. Point it at a folder: export {root}=~/{root}")
     return Path(os.environ[root])
+
+
+@contextmanager
+def using_folders(**folders: Path) -> Iterator[None]:
+    """Point some of nnU-Net's variables elsewhere for a while; nnU-Net reads them at each use."""
+    earlier = {root: os.environ.get(root) for root in folders}
+    os.environ.update({root: str(folder.absolute()) for root, folder in folders.items()})
+    try:
+        yield
+    finally:
+        for root, value in earlier.items():
+            if value is None:
+                del os.environ[root]
+            else:
+                os.environ[root] = value
 
 
 def dataset_folder(root: Root, dataset: int | str) -> Path:

@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from nnunet_lobe.cli.app import main
+from nnunet_lobe.workspace import using_folders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -25,6 +27,30 @@ def workspace(tmp_path, monkeypatch):
     for name in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results"):
         monkeypatch.setenv(name, str(tmp_path / name))
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def _raw_phantoms(tmp_path_factory):
+    from nnunet_lobe.datasets.phantoms import convert_phantoms
+
+    root = tmp_path_factory.mktemp("phantoms")
+    with using_folders(nnUNet_raw=root / "raw", nnUNet_preprocessed=root / "none", nnUNet_results=root / "none"):
+        convert_phantoms(1, cases=5, test_cases=2, spacing_mm=6.0)
+    return root / "raw"
+
+
+@pytest.fixture
+def phantom_dataset(workspace, _raw_phantoms):
+    """The raw folder of dataset 1: five coarse phantoms for training and two for testing."""
+    shutil.copytree(_raw_phantoms, workspace / "nnUNet_raw")
+    return workspace / "nnUNet_raw" / "Dataset001_Phantoms"
+
+
+@pytest.fixture
+def tiny():
+    """Settings with which a training takes a second or two."""
+    network = ["spacing_mm=8", "patch_size=32,32,24", "base_features=4", "max_features=8"]
+    return [*network, "epochs=2", "iterations_per_epoch=2", "registration_epochs=1"]
 
 
 @dataclass

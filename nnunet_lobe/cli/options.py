@@ -15,3 +15,8 @@ JsonOption = Annotated[Path | None, typer.Option("--json", help="Also write the 
 WorkersOption = Annotated[int | None, typer.Option(min=1, help="Cases at a time. Default: the cores, at most 8.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 DatasetArgument = Annotated[str, typer.Argument(help="The dataset's id or name, such as 501.")]
+
+
+def words(values: list[str] | None) -> list[str]:
+    """The items of an option that may be repeated or given as a list with commas."""
+    return " ".join(values or ()).replace(",", " ").split()

@@ -81,7 +81,7 @@ class LobeObjective(nn.Module):
         dice = torch.stack([weight * term for weight, _, term, _ in scales]).sum()
         terms = Terms(ace + dice, ace, dice)
         if self.fissure_weight > 0 or not self.training:
-            z, g = self._fissures(scales[0][3], targets[0])
+            z, g = self.fissures(scales[0][3], targets[0])
             terms.generated_mass, terms.true_mass = z.detach()[:, 1:].sum(), g[:, 1:].sum()
             if self.fissure_loss is not None:
                 terms.fissure = self.fissure_loss(z, g)
@@ -97,7 +97,8 @@ class LobeObjective(nn.Module):
             y = y * (target != self.ignore_label)
         return ace, dice_loss(y, one_hot(target, y.shape[1]), pool_batch=self.pool_batch), y
 
-    def _fissures(self, y: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    def fissures(self, y: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Z from the probabilities, and G from the target."""
         z = generate_fissures(y, self.kernel_size, lobe_channels=self.lobe_channels)
         g = fissure_truth(target, self.kernel_size, lobe_channels=self.lobe_channels)
         if self.ignore_label is not None:

@@ -16,6 +16,7 @@ from nnunet_lobe.errors import LobeError
 from nnunet_lobe.files import read_json
 from nnunet_lobe.method import pooling_size
 from nnunet_lobe.networks.memory import reuse_freed_memory
+from nnunet_lobe.parallel import usable_cores
 from nnunet_lobe.training.progress import Panels, ProgressLog
 from nnunet_lobe.training.resumable import ResumableTrainer, TrainingRefused
 from nnunet_lobe.training.settings import BLOCK, stored_settings
@@ -64,6 +65,8 @@ class FissureAwareTrainer(ResumableTrainer):
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
             self.device, self.grad_scaler = device, None  # Under DDP nnU-Net assumes CUDA.
+            # nnUNetv2_train counts the machine's cores, of which a cluster job may have a few.
+            torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
             reuse_freed_memory()
         self.seed, self.checkpoint_minutes = self.settings.seed, self.settings.checkpoint_minutes
         self.kernel_size = pooling_size(planned.spacing, self.settings.pooling_radius_mm)

@@ -24,9 +24,11 @@ from nnunet_lobe.training.settings import BLOCK
 
 def _pretrainer(trainer: FissureAwareTrainer) -> nnUNetTrainerFissureRegistration:
     plans = {**deepcopy(trainer.plans_manager.plans), "continue_training": True}
-    return nnUNetTrainerFissureRegistration(
+    pretrainer = nnUNetTrainerFissureRegistration(
         plans, trainer.configuration_name, trainer.fold, trainer.dataset_json, trainer.device
     )
+    pretrainer.watcher = trainer.watcher
+    return pretrainer
 
 
 def _load(path: Path, trainer: FissureAwareTrainer) -> FissureRegistration:

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ class TrainingRefused(LobeError, SystemExit):
     """A LobeError that ends nnUNetv2_train, whose main function is not ours, with its message and no traceback."""
 
     def __init__(self, message: str) -> None:
-        SystemExit.__init__(self, f"Error: {message}")
+        SystemExit.__init__(self, message)
+        self.code = f"Error: {message}"
 
 
 class ResumableTrainer(nnUNetTrainer):
@@ -32,6 +34,7 @@ class ResumableTrainer(nnUNetTrainer):
     current_epoch: int
     _best_ema: float | None
     _resumed = False
+    watcher: Callable[["ResumableTrainer"], None] | None = None  # called after each training step
 
     @property
     def record(self) -> dict[str, Any]:
@@ -93,6 +96,8 @@ class ResumableTrainer(nnUNetTrainer):
             while len(steps) < self.num_iterations_per_epoch:
                 steps.append({key: float(value) for key, value in self.train_step(next(self.dataloader_train)).items()})
                 self._save_within_epoch_if_due()
+                if self.watcher:
+                    self.watcher(self)
             self.on_train_epoch_end(steps)
             with torch.no_grad():
                 self.on_validation_epoch_start()

@@ -1,3 +1,5 @@
+"""nnunet-lobe plan"""
+
 from typing import Annotated
 
 import typer

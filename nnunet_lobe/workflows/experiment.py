@@ -1,0 +1,112 @@
+"""Train several arms on the same splits, plans and number of steps, predict the same cases, and compare."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from nnunet_lobe.anatomy import Numbering, lobe_ids
+from nnunet_lobe.errors import LobeError
+from nnunet_lobe.files import PARTIAL_PREFIX, read_json, write_json
+from nnunet_lobe.inference.devices import choose_device
+from nnunet_lobe.scans.names import files_by_case
+from nnunet_lobe.training.arms import ARMS, FAIR_BASELINE, Arm
+from nnunet_lobe.training.plan import plan_dataset
+from nnunet_lobe.training.planner import CONFIGURATION
+from nnunet_lobe.training.run import train, with_seed
+from nnunet_lobe.training.settings import Settings, stored_settings
+from nnunet_lobe.workflows.compare import CompareResult, compare
+from nnunet_lobe.workflows.predictions import predict_missing
+from nnunet_lobe.workspace import dataset_folder, root_folder, using_folders
+
+Cases = Literal["test", "validation"]
+Fold = int | str
+# Every arm is predicted as nnUNetv2_predict would, so that the comparison is of the training alone.
+AS_NNUNET_PREDICTS = {"lung_box": False, "step": 0.5, "clean_up": False, "mirror": True}
+
+
+def _plans(raw: Path, plans_name: str) -> dict[str, Any]:
+    path = root_folder("nnUNet_preprocessed") / raw.name / f"{plans_name}.json"
+    if not path.exists():
+        if plans_name != "nnUNetPlans":
+            raise LobeError(f"{path} does not exist. Make it with `nnunet-lobe plan --plans-name {plans_name}`.")
+        print("The dataset has no plans yet; planning with the default preset.", file=sys.stderr)
+        plan_dataset(raw.name, Settings())
+    return read_json(path)
+
+
+def _splits(raw: Path, folds: Sequence[Fold]) -> list[dict[str, list[str]]]:
+    path = root_folder("nnUNet_preprocessed") / raw.name / "splits_final.json"
+    if not path.exists() and set(folds) != {"all"}:
+        raise LobeError(f"{path} does not exist. Make the dataset with `nnunet-lobe convert`, or write that file.")
+    splits = read_json(path) if path.exists() else []
+    for fold in folds:
+        if fold != "all" and not (isinstance(fold, int) and 0 <= fold < len(splits)):
+            raise LobeError(f"There is no fold {fold}: {path} has {len(splits)}, counted from 0. Or use `all`.")
+    return splits
+
+
+def _claim(out: Path, definition: dict[str, Any]) -> None:
+    """Finished work may be skipped only if it answers the same question."""
+    path = out / "experiment.json"
+    if path.exists():
+        if changed := [key for key, value in read_json(path).items() if definition.get(key) != value]:
+            raise LobeError(f"{out} holds an experiment with other {' and '.join(changed)}. Choose another folder.")
+    elif out.exists() and any(not file.name.startswith(PARTIAL_PREFIX) for file in out.iterdir()) and not path.exists():
+        raise LobeError(f"{out} is not empty and holds no experiment. Choose another folder.")
+    else:
+        write_json(path, definition)
+
+
+def run_experiment(
+    dataset: int | str,
+    out: Path,
+    *,
+    arms: Sequence[Arm] = ARMS,
+    folds: Sequence[Fold] = (0,),
+    seeds: Sequence[int] = (0,),
+    plans_name: str = "nnUNetPlans",
+    cases: Cases | None = None,
+    device: str = "auto",
+    report: bool = True,
+) -> CompareResult | None:
+    """Scores the test cases by default or, in a dataset without them, each fold's validation cases."""
+    raw, where = dataset_folder("nnUNet_raw", dataset), choose_device(device)
+    has_test = (raw / "labelsTs").is_dir() and bool(files_by_case(raw / "labelsTs"))
+    cases = cases or ("test" if has_test else "validation")
+    if cases == "test" and not has_test:
+        raise LobeError(f"{raw / 'labelsTs'} holds no test cases. Use --cases validation.")
+    if cases == "validation" and "all" in folds:
+        raise LobeError("Fold `all` trains on every validation case, so it needs test cases. Choose numbered folds.")
+    plans = _plans(raw, plans_name)
+    splits = _splits(raw, folds)
+    settings = stored_settings(plans["configurations"][CONFIGURATION])
+    _claim(out, {"format_version": 1, "plans": plans, "splits": splits})
+
+    suffix = "Ts" if cases == "test" else "Tr"
+    scans = files_by_case(raw / f"images{suffix}")
+    predictions: dict[str, list[Path]] = {arm.title: [] for arm in arms}
+    runs = list(dict.fromkeys(itertools.product(seeds, folds, arms)))
+    for number, (seed, fold, arm) in enumerate(runs, start=1):
+        print(f"Run {number} of {len(runs)}: {arm.name}, fold {fold}, seed {seed}", file=sys.stderr)
+        with using_folders(nnUNet_results=out / "results" / f"seed_{seed}"):
+            model = train(arm.trainer, with_seed(plans, seed), fold, where)
+        folder = out / "predictions" / cases / arm.name / f"fold_{fold}_seed_{seed}"
+        chosen = scans if cases == "test" else {case: scans[case] for case in splits[int(fold)]["val"]}
+        predict_missing(model, chosen, folder, folds=[fold], device=where, **AS_NNUNET_PREDICTS)
+        predictions[arm.title].append(folder)
+    if not report:
+        return None
+    length = f"{settings.epochs} epochs"
+    if settings.iterations_per_epoch != "cases":
+        length += f" of {settings.iterations_per_epoch} steps"
+    return compare(
+        raw / f"labels{suffix}",
+        predictions,
+        out,
+        baseline=FAIR_BASELINE.title if FAIR_BASELINE in arms else None,
+        reference_numbering=Numbering("dataset.json", lobe_ids(read_json(raw / "dataset.json")["labels"])),
+        skip_missing=cases == "validation",
+        title=f"{raw.name}: {cases} cases, after {length}",
+    )

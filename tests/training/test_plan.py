@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor
+from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIOWithReorient
+from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
+
+from nnunet_lobe import LobeError
+from nnunet_lobe.files import read_json, write_json
+
+
+@pytest.fixture
+def prepared(workspace):
+    return workspace / "nnUNet_preprocessed" / "Dataset001_Phantoms"
+
+
+def load(prepared, case="phantom_train_000"):
+    image, labels, *_ = nnUNetDatasetBlosc2(str(prepared / "nnUNetPlans_3d_fullres")).load_case(case)
+    return image[:], labels[:]
+
+
+def test_the_default_preset_is_the_planning_of_nnunet(cli, phantom_dataset, prepared):
+    assert cli("plan", 1).status == 0
+    ours = read_json(prepared / "nnUNetPlans.json")["configurations"]["3d_fullres"]
+    ExperimentPlanner(1, plans_name="stock").plan_experiment()
+    stock = read_json(prepared / "stock.json")["configurations"]["3d_fullres"]
+    for key in ("spacing", "patch_size", "batch_size", "batch_dice", "architecture", "normalization_schemes"):
+        assert ours[key] == stock[key]
+    assert ours["resampling_fn_seg_kwargs"]["force_separate_z"] is False
+
+    fingerprint = read_json(prepared / "dataset_fingerprint.json")
+    files = [str(phantom_dataset / "imagesTr/phantom_train_000_0000.nii.gz")]
+    label = str(phantom_dataset / "labelsTr/phantom_train_000.nii.gz")
+    shape, spacing, *_ = DatasetFingerprintExtractor.analyze_case(files, label, SimpleITKIOWithReorient)
+    assert (fingerprint["shapes_after_crop"][0], fingerprint["spacings"][0]) == (list(shape), spacing)
+
+
+def test_the_paper_preset(plan, trainer, prepared):
+    lobe_trainer = trainer("LobeACE", plan("patch_size=lung", "spacing_mm=6", preset="paper"))
+    lobe_trainer.on_train_start()
+    image, _ = load(prepared)
+    assert (image.min(), image.max()) == pytest.approx((0, 1), abs=1e-6)
+    optimizer = lobe_trainer.optimizer
+    lobe_trainer.lr_scheduler.step(1)
+    assert type(optimizer) is torch.optim.Adam
+    assert (optimizer.param_groups[0]["lr"], optimizer.param_groups[0]["weight_decay"]) == (1e-3, 1e-4)
+    for _ in range(10):
+        batch = next(lobe_trainer.dataloader_train)
+        whole = load(prepared, batch["keys"][0])[1]
+        assert any(np.isin(batch["target"], lung).sum() == np.isin(whole, lung).sum() for lung in [(1, 2), (3, 4, 5)])
+
+
+def test_a_flipped_scan_is_preprocessed_like_the_original(plan, phantom_dataset, prepared):
+    plan()
+    before = load(prepared)
+    for path in phantom_dataset.glob("*Tr/phantom_train_000*"):
+        sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(path), "PIL"), path)
+    plan()
+    np.testing.assert_array_equal(load(prepared), before)
+
+
+def test_data_is_preprocessed_again_only_when_it_would_differ(plan, prepared):
+    plan()
+    file = prepared / "nnUNetPlans_3d_fullres" / "phantom_train_000.b2nd"
+    written, shape = file.stat().st_mtime_ns, load(prepared)[0].shape
+    plan("epochs=7")
+    assert file.stat().st_mtime_ns == written
+    plan("spacing_mm=10")
+    assert load(prepared)[0].shape < shape
+
+
+def test_configurations_added_by_hand_are_not_lost(plan, prepared):
+    plans = plan()
+    plans["configurations"]["mine"] = {"inherits_from": "3d_fullres", "batch_size": 7}
+    write_json(prepared / "nnUNetPlans.json", plans)
+    plan()
+    assert [read_json(path) for path in prepared.glob("nnUNetPlans-earlier-*.json")] == [plans]
+
+
+def test_a_bad_case_is_named_and_leaves_the_plans_alone(plan, phantom_dataset, prepared):
+    plans = plan()
+    (phantom_dataset / "labelsTr/phantom_train_001.nii.gz").write_text("not an image")
+    with pytest.raises(LobeError, match="phantom_train_001"):
+        plan("spacing_mm=10")
+    assert read_json(prepared / "nnUNetPlans.json") == plans
+
+
+def test_an_unknown_key_is_an_error(cli, phantom_dataset, prepared):
+    outcome = cli("plan", 1, "--set", "epoks=2")
+    assert outcome.status == 1
+    assert "epoks" in outcome.err
+    assert not prepared.exists()

@@ -1,0 +1,155 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from nnunetv2.run.run_training import maybe_load_checkpoint
+
+from nnunet_lobe import LobeError
+from nnunet_lobe.files import read_json, write_json
+from nnunet_lobe.training.label_patches import LabelPatches
+from nnunet_lobe.training.run import make_trainer
+
+
+def progress(trainer):
+    with Path(trainer.output_folder, "progress.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("name", "alpha", "lambda3"), [("Baseline", 0, 0), ("ACE", 1, 0), ("FissureDice", 1, 1), ("FGM", 1, 1)]
+)
+def test_each_arm_trains_and_logs_its_terms(plan, trainer, name, alpha, lambda3):
+    run = trainer(f"Lobe{name}", plan())
+    run.run_training()
+    first, last = progress(run)
+    assert [float(row[key]) for row in (first, last) for key in ("alpha", "lambda3")] == [0, 0, alpha, lambda3]
+    assert bool(last["train_fissure"]) == bool(first["val_fissure"]) == bool(lambda3)
+    terms = sum(float(last[f"train_{term}"] or 0) for term in ("ace", "dice", "fissure"))
+    assert float(last["train_losses"]) == pytest.approx(terms, rel=1e-4)
+    assert float(last["fissure_mass_ratio"]) > 0
+    assert Path(run.output_folder, "progress.png").exists()
+    checkpoint = torch.load(Path(run.output_folder, "checkpoint_final.pth"), weights_only=False)
+    assert checkpoint["inference_allowed_mirroring_axes"] is None
+
+
+@pytest.mark.parametrize("augmentation", ["nnunet", "light", "noise"])
+def test_left_stays_left(plan, trainer, augmentation):
+    run = trainer("LobeBaseline", plan(f"augmentation={augmentation}", "patch_size=32,32,48", "whole_lung_share=0"))
+    run.on_train_start()
+    for _ in range(20):
+        labels = next(run.dataloader_train)["target"][0][0, 0].numpy()
+        left, right = (np.argwhere(np.isin(labels, lobes))[:, 2] for lobes in [(1, 2), (3, 4, 5)])
+        assert left.mean() < right.mean()
+
+
+def test_workers_do_not_repeat_each_other(plan, trainer, monkeypatch):
+    monkeypatch.setenv("nnUNet_n_proc_DA", "2")
+    run = trainer("LobeBaseline", plan("augmentation=noise"))
+    run.on_train_start()
+    assert len({next(run.dataloader_train)["data"].sum().item() for _ in range(4)}) == 4
+
+
+def test_the_ignore_label_and_other_numberings(plan, trainer, phantom_dataset):
+    description = read_json(phantom_dataset / "dataset.json")
+    description["labels"] = {"background": 0, "RLL": 1, "RML": 2, "RUL": 3, "LLL": 4, "LUL": 5, "ignore": 6}
+    write_json(phantom_dataset / "dataset.json", description)
+    for path in phantom_dataset.glob("labelsTr/*"):
+        labels = sitk.ChangeLabel(sitk.ReadImage(path), {1: 5, 2: 4, 4: 2, 5: 1})
+        labels[:, :, 20:24] = 6
+        sitk.WriteImage(labels, path)
+    run = trainer("LobeFGM", plan())
+    run.run_training()
+    assert (run.loss.lobe_channels, run.loss.ignore_label) == ((5, 4, 3, 2, 1), 6)
+    assert 0 < float(progress(run)[-1]["train_fissure"]) < np.inf
+
+
+def test_starting_again_keeps_the_earlier_run(plan, trainer):
+    plans = plan()
+    run = trainer("LobeACE", plans)
+    run.run_training()
+    final = Path(run.output_folder, "checkpoint_final.pth")
+    saved = final.read_bytes()
+    with pytest.raises(LobeError, match="Add --c"):
+        trainer("LobeACE", plans).run_training()
+    changed = trainer("LobeACE", plan("epochs=5"))
+    maybe_load_checkpoint(changed, True, False)
+    with pytest.raises(LobeError, match=r"epochs \(was 2, is 5\)"):
+        changed.run_training()
+    with pytest.raises(LobeError, match="another spacing"):
+        trainer("LobeACE", plan("spacing_mm=9"), fold=1).run_training()
+    assert final.read_bytes() == saved
+
+
+def test_a_fold_that_does_not_exist(plan, trainer):
+    with pytest.raises(LobeError, match="no fold 7"):
+        trainer("LobeACE", plan(), fold=7).run_training()
+
+
+def test_2d_and_regions_are_refused(plan, trainer, workspace):
+    plans = plan()
+    description = next(workspace.glob("nnUNet_preprocessed/*/dataset.json"))
+    write_json(description, read_json(description) | {"labels": {"background": 0, "lung": [1, 2]}})
+    with pytest.raises(LobeError, match="regions"):
+        trainer("LobeACE", plans)
+    plans["configurations"]["3d_fullres"]["patch_size"] = [32, 32]
+    with pytest.raises(LobeError, match="only 3d_fullres"):
+        trainer("LobeACE", plans)
+
+
+def test_registration_learns_from_training_labels_only(plan, trainer, monkeypatch):
+    run = trainer("FissureRegistration", plan())
+    run.on_train_start()
+    read, original = set(), LabelPatches._labels
+    monkeypatch.setattr(LabelPatches, "_labels", lambda self, case: read.add(case) or original(self, case))
+    for _ in range(20):
+        next(run.dataloader_train)
+    assert read == set(run.do_split()[0])
+
+
+def test_a_pretraining_cut_short_says_so(plan, trainer, capsys):
+    trainer("LobeFGM", plan()).on_train_start()
+    printed = capsys.readouterr().out
+    assert "is missing. Pretraining it now" in printed
+    assert "Registration check FAILED" in printed
+
+
+def test_the_default_pretraining_passes_its_check(plan):
+    run = make_trainer("nnUNetTrainerFissureRegistration", plan("registration_epochs=10"), 0, torch.device("cpu"))
+    run.run_training()
+    run.perform_actual_validation()
+    check = read_json(Path(run.output_folder, "registration_check.json"))
+    assert (check["failures"], check["held_out"]) == ([], True)
+
+
+def test_a_registration_network_of_another_fold_or_spacing_is_refused(plan, trainer):
+    plans = plan()
+    pretraining = trainer("FissureRegistration", plans)
+    pretraining.run_training()
+    shutil.copytree(pretraining.output_folder, Path(pretraining.output_folder_base, "fold_1"))
+    with pytest.raises(LobeError, match="trained on validation cases of fold 1"):
+        trainer("LobeFGM", plans, fold=1).run_training()
+    with pytest.raises(LobeError, match="made for spacing"):
+        trainer("LobeFGM", plan("spacing_mm=9")).run_training()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_cuda_with_autocast_compiles_once(plan, monkeypatch):
+    monkeypatch.setenv("nnUNet_compile", "true")
+    run = make_trainer("nnUNetTrainerLobeFGM", plan("epochs=4"), 0, torch.device("cuda"))
+    graphs = []
+    run.watcher = lambda _: graphs.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+    run.run_training()
+    assert graphs[-1] == graphs[-5] > 0
+    assert np.isfinite(float(progress(run)[-1]["train_losses"]))
+
+
+def test_the_network_compiles_as_one_graph(plan, trainer):
+    run = trainer("LobeACE", plan())
+    run.initialize()
+    image = torch.randn(1, 1, 32, 32, 24)
+    compiled = torch.compile(run.network, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(image), run.network(image))
