@@ -1,0 +1,60 @@
+"""What the benchmarks share: time a command and weigh its processes."""
+
+import contextlib
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from nnunet_lobe.parallel import usable_cores
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gigabytes:.1f} GB"
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    with contextlib.suppress(psutil.Error):
+        return sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+    return 0
+
+
+def run(program: str, *arguments: object) -> Cost:
+    """Wall time, and the peak of the resident memory of the process and its children, sampled ten times a second."""
+    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as log:
+        start, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+        while process.returncode is None:
+            peak = max(peak, _resident_bytes(process))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.1)
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{output}")
+    return Cost(seconds, peak / 1e9, output)
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*titles: str) -> None:
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "nnunetv2"))
+    print(f"{usable_cores()} {platform.machine()} cores, {versions}\n")
+    row(*titles)
+    row(*["---"] * len(titles))
