@@ -65,7 +65,8 @@ def unseen_lung(blend: Blend, voxels: torch.Tensor, lungs: np.ndarray, grid: Gri
     # Fluid can part a collapsed lobe from the aerated lung. Air apart from the lungs is the room or the bowel.
     *_, offset, scale = grid.window
     dense = (voxels[first, second, third] > (TISSUE_HU - offset) / scale).cpu().numpy()
-    followed = np.bincount(pieces[dense], minlength=int(pieces.max()) + 1) * sample_ml >= MIN_COLLAPSED_ML
+    sizes = np.bincount(pieces.ravel())
+    followed = np.bincount(pieces[dense], minlength=len(sizes)) >= np.maximum(MIN_COLLAPSED_ML / sample_ml, sizes / 2)
     followed[pieces[at_lungs]] = True
     lobes = followed[pieces] & (pieces > 0)
     reach = [2 * max(1, round(TOUCH_MM / mm)) + 1 for mm in steps_mm]

@@ -18,7 +18,7 @@ from torch import Tensor
 from nnunet_lobe.datasets.audit import audit_lobes, cut_faces
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.inference.blend import Blend, predict_tiles
-from nnunet_lobe.inference.cleanup import remove_islands
+from nnunet_lobe.inference.cleanup import Room, remove_islands
 from nnunet_lobe.inference.devices import CPU, Placement, choose_device, first_that_fits, placements
 from nnunet_lobe.inference.grid import Box, Grid, within
 from nnunet_lobe.inference.loading import Folds, load_model
@@ -154,15 +154,14 @@ class Segmenter:
         doubts = [*self.model.warnings, *scan.warnings, *predicted.warnings]
         notes = [*self.model.notes, *scan.notes, *predicted.notes]
         voxel_ml = math.prod(scan.image.GetSpacing()) / 1000
+        changed = remove_islands(labels, room=Room.of(scan)) if self._clean_up else 0
         if (volume_ml := np.count_nonzero(labels) * voxel_ml) > MAX_LUNGS_ML:
             doubts.append(f"The lobes fill {volume_ml / 1000:.0f} L, more than lungs can. Is the model trained?")
-        elif self._clean_up:
-            changed = remove_islands(labels)
-            if changed is None:
-                doubts.append("The lobes are scattered like noise. Is the model trained?")
-            elif changed * voxel_ml >= 1:
-                remarks = doubts if changed * voxel_ml > MAX_ISLAND_SHARE * volume_ml else notes
-                remarks.append(f"{changed * voxel_ml:.0f} mL of stray islands were removed or given to a neighbour.")
+        if changed is None:
+            doubts.append("The lobes are scattered like noise. Is the model trained?")
+        elif changed * voxel_ml >= 1:
+            remarks = doubts if changed * voxel_ml > MAX_ISLAND_SHARE * volume_ml else notes
+            remarks.append(f"{changed * voxel_ml:.0f} mL of stray islands were removed or given to a neighbour.")
         lobes = grid.as_image(labels)
         doubts += _implausible(lobes, scan)
         return Segmentation(lobes, scan, doubts, notes, predicted.tiles)

@@ -53,6 +53,23 @@ def test_a_missing_lobe_is_flagged_and_a_normal_result_is_not(oracle, with_answe
     assert any("right middle lobe is missing" in warning for warning in resected.warnings)
 
 
+@pytest.mark.parametrize("orientation", ["RAS", "PIL"])
+def test_room_air_is_no_lobe_however_much_of_it_is_labelled(oracle, with_answers, phantom, orientation):
+    ct = sitk.DICOMOrient(sitk.ConstantPad(phantom[0], (0, 12, 0), (0, 12, 0), -1000), orientation)
+    lobes = sitk.ConstantPad(phantom[1], (0, 12, 0), (0, 12, 0), 0)
+    wrong = sitk.Image(lobes)
+    wrong[:, :10, :] = 4
+    image = with_answers(ct, sitk.DICOMOrient(wrong, orientation))
+    segmenter = oracle(image, lung_box=False)
+    result, expected = (
+        segmenter.segment(image),
+        segmenter.segment(with_answers(ct, sitk.DICOMOrient(lobes, orientation))),
+    )
+    assert np.array_equal(array(result.lobes), array(expected.lobes))
+    assert (array(result.lobes) == 4).any()
+    assert any("stray islands" in warning for warning in result.warnings)
+
+
 def test_lung_left_unlabelled_is_flagged(oracle, with_answers, phantom):
     ct, lobes = phantom
     shrunk = sitk.Mask(lobes, sitk.BinaryErode(lobes > 0, [2] * 3))
