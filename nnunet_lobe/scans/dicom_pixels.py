@@ -42,7 +42,9 @@ def stored_pixels(file: DicomFile, open_file: Opener) -> np.ndarray:
     try:
         dataset = read_dataset(file, open_file, pixels=True)
         syntax = dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian).value
-        pixels = _decompress(dataset) if syntax.is_compressed else dataset.pixel_array
+        if syntax == uid.RLELossless:  # on which GDCM ends the process if the data is damaged
+            dataset.pixel_array_options(decoding_plugin="pydicom")
+        pixels = _decompress(dataset) if syntax.is_compressed and syntax != uid.RLELossless else dataset.pixel_array
         return pixels.reshape(-1, dataset.Rows, dataset.Columns)
     except Exception as error:  # see read_frames
         raise LobeError(damaged(file)) from error

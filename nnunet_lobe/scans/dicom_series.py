@@ -131,7 +131,7 @@ def _without_copies(levels: list[list[Frame]]) -> list[Frame] | None:
     for in_file in _group(repeated, lambda frame: frame.file):
         try:
             for place, plane in rescaled_planes(in_file):
-                digests[in_file[place]] = hashlib.sha256(plane.astype(np.float32)).digest()
+                digests[in_file[place]] = hashlib.sha256(plane.astype(np.float32).data).digest()
         except LobeError:
             continue  # a broken copy gives way to a sound one, and reading reports it if there is none
     if any(len({digests[frame] for frame in level if frame in digests}) > 1 for level in levels):

@@ -45,7 +45,7 @@ def cut_edges(lungs: Lungs) -> list[str]:
     mask = sitk.GetArrayViewFromImage(lungs.mask) > 0
     hu = sitk.GetArrayViewFromImage(lungs.ct)
     lung = mask & (hu > PARENCHYMA_HU)  # not the trachea, nor gas in a stomach that touches the lung
-    face_mm2 = np.prod(spacing_zyx(lungs.mask)) / spacing_zyx(lungs.mask)
+    face_mm2 = np.prod(spacing_zyx(lungs.mask)) / np.array(spacing_zyx(lungs.mask))
     edges = [
         name
         for axis, names in enumerate([("bottom", "top"), ("back", "front"), ("left", "right")])

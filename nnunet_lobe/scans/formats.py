@@ -8,7 +8,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from nnunet_lobe.errors import LobeError
-from nnunet_lobe.scans.names import IMAGE_EXTENSIONS, image_extension
+from nnunet_lobe.scans.names import IMAGE_EXTENSIONS, image_extension, itk_path
 from nnunet_lobe.scans.nifti import read_nifti
 from nnunet_lobe.scans.volumes import Volume, check_image_size
 
@@ -66,11 +66,9 @@ def _check_compressed(path: Path, data: Path | None) -> None:
 
 
 def _read_with_itk(path: Path, image_io: str) -> Volume:
-    if re.search("[\ud800-\udfff]", str(path)):
-        raise LobeError(f"{path!a} has a name that is not valid UTF-8, which ITK cannot open. Rename it.")
     reader = sitk.ImageFileReader()
     reader.SetImageIO(image_io)
-    reader.SetFileName(str(path))
+    reader.SetFileName(itk_path(path))
     data = data_file(path)
     try:
         reader.ReadImageInformation()

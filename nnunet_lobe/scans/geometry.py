@@ -53,7 +53,7 @@ def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...] | None:
             return None
         first, last = int(filled[0]), int(filled[-1])
         box.append(slice(max(first - margin, 0), min(last + 1 + margin, length)))
-        mask = mask[first : last + 1].any(axis=0)
+        mask = np.asarray(mask[first : last + 1].any(axis=0))
     return tuple(box)
 
 
@@ -76,7 +76,7 @@ def match_grid(labels: sitk.Image, reference: sitk.Image, *, what: str) -> sitk.
     if order == [0, 1, 2] and not flipped.any() and np.array_equal(affine_of(labels), affine_of(reference)):
         return sitk.Image(labels)
     array = sitk.GetArrayViewFromImage(labels).T.transpose(order)
-    return image_like(np.flip(array, np.flatnonzero(flipped).tolist()).T, reference)
+    return image_like(np.flip(array, tuple(np.flatnonzero(flipped).tolist())).T, reference)
 
 
 def _mismatch(what: str, cause: str, labels: sitk.Image, reference: sitk.Image) -> LobeError:

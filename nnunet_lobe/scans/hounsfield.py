@@ -28,7 +28,7 @@ def to_hounsfield(volume: Volume) -> None:
     holes = 0
     for plane, out in zip(voxels, result, strict=True):
         if plane.dtype.kind == "f" and (invalid := ~np.isfinite(plane)).any():
-            holes += np.count_nonzero(invalid & ndimage.binary_fill_holes(~invalid))
+            holes += int(np.count_nonzero(invalid & ndimage.binary_fill_holes(~invalid)))
             plane[invalid] = AIR_HU
         if plane.dtype.itemsize > 2 or plane.dtype == np.uint16:
             np.minimum(plane, MAX_HU, out=plane)

@@ -31,6 +31,13 @@ def case_name(path: Path) -> str:
     return path.name[: len(path.name) - len(image_extension(path))]
 
 
+def itk_path(path: Path) -> str:
+    """SimpleITK ends the process when it is given a name that is not valid UTF-8."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise LobeError(f"{str(path)!a} has a name that is not valid UTF-8, which ITK cannot open. Rename it.")
+    return str(path)
+
+
 def is_litter(name: str) -> bool:
     """Whether a file or folder is hidden (which covers macOS's "._" files and our partial ones) or a system's own."""
     return name.startswith(".") or name in ("__MACOSX", "$RECYCLE.BIN", "@eaDir")

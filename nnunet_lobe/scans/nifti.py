@@ -64,7 +64,7 @@ def _affine(path: Path, header: "Nifti1Header") -> tuple[np.ndarray, list[str]]:
     if header["qform_code"] > 0:
         header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
         header["pixdim"][1:4] = np.abs(header["pixdim"][1:4])
-        header.quaternion_threshold = -1e-2  # writers round the quaternion past unit length
+        header.quaternion_threshold = np.float32(-1e-2)  # writers round the quaternion past unit length
         forms.append(header.get_qform())
     forms = [form[:3] for form in forms if np.isfinite(form).all() and np.linalg.det(form[:3, :3]) != 0]
     if not forms:

@@ -16,12 +16,13 @@ from nnunet_lobe.scans.formats import data_file, read_volume
 from nnunet_lobe.scans.names import IMAGE_EXTENSIONS, MASK_WORDS, case_name, image_extension, is_litter, unique_names
 
 _MASK_HINT = re.compile(rf"(?<![a-z])({MASK_WORDS}|labelst[rs]|annotations?)(?![a-z])", re.IGNORECASE)
+_NOT_READ = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".7z", ".rar", ".hdr", ".mgz")
 _KINDS = f"a file ending in {', '.join(IMAGE_EXTENSIONS)}, a DICOM folder, or a zip of one"
 
 
 @dataclass(frozen=True)
 class ScanSource:
-    """Where one scan lies; no two share `path` and `series_uid`. If `problem` is set, reading it raises that as a LobeError."""
+    """Where one scan lies; no two share `path` and `series_uid`. Reading raises its `problem`, if it has one."""
 
     name: str
     path: Path
@@ -74,6 +75,11 @@ def _choose_series(path: Path, sources: list[ScanSource], series: str | None) ->
     chosen = [s for s in sources if s.stack and str(series).strip() in (s.series_uid, s.stack.frames[0].series_number)]
     listing = "; ".join(f"{stack.label} ({stack.frames[0].series_uid})" for stack in stacks[:20])
     problem = f"{path} has no CT series {series!r}. Give --series the number or UID of one of: {listing}."
+    if (left_out := len(sources) - len(chosen)) and chosen:
+        return [
+            replace(s, notes=(*s.notes, f"--series {series} left out {left_out} of {len(sources)} scans."))
+            for s in chosen
+        ]
     return chosen or [ScanSource(_stem(path), path, problem=problem)]
 
 
@@ -92,7 +98,10 @@ def _find_in(path: Path) -> list[ScanSource]:
                 else:
                     sources.append(ScanSource(case_name(file), file))
             elif file.suffix.lower() == ".zip":
-                dicom += dicom_members(file)
+                dicom += (members := dicom_members(file))
+                skipped += [] if members else [(file, "zip without DICOM")]
+            elif file.name.lower().endswith(_NOT_READ):
+                skipped.append((file, "file in an unsupported format"))
             else:
                 with file.open("rb") as stream:
                     dicom += [DicomFile(file)] if looks_like_dicom(file.name, stream) else []
@@ -102,7 +111,7 @@ def _find_in(path: Path) -> list[ScanSource]:
             sources.append(_failure(file, f"{file} cannot be read: {error.strerror}. Check it and its permissions."))
     sources += _dicom_sources(root, dicom, skipped, alone=not sources)
     if not sources:
-        only = f", only {skipped[0][1]}s" if skipped else ""
+        only = f" (skipped: {skipped[0][1]})" if skipped else ""
         return [_failure(path, f"{path} holds no CT scan{only}. Give {_KINDS}; unpack other archives first.")]
     return _with_notes(root, sources, skipped)
 

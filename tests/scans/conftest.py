@@ -12,7 +12,9 @@ from nnunet_lobe.scans.geometry import canonical
 
 def draw_chest(size=(72, 60, 64), spacing=(3.0, 2.75, 2.0)):
     """A plain, child-sized LPS chest with nothing symmetric about it: (ct, lobes)."""
-    z, y, x = np.meshgrid(*((np.arange(n) - n / 2) * s * 1.5 for n, s in zip(size[::-1], spacing[::-1])), indexing="ij")
+    z, y, x = np.meshgrid(
+        *((np.arange(n) - n / 2) * s * 1.5 for n, s in zip(size[::-1], spacing[::-1], strict=True)), indexing="ij"
+    )
     hu = np.where((x / 145) ** 2 + (y / 100) ** 2 < 1, 40, -1000)
     left = ((x - 66) / 46) ** 2 + (y / 62) ** 2 + (z / 72) ** 2 < 1
     right = ((x + 62) / 50) ** 2 + (y / 66) ** 2 + ((z - 3) / 76) ** 2 < 1
@@ -129,7 +131,7 @@ def multi_frame(datasets):
 def save(datasets, folder, pattern="{:03}.dcm"):
     """Under names in shuffled order."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number, dataset in zip(np.random.default_rng(1).permutation(len(datasets)), datasets):
+    for number, dataset in zip(np.random.default_rng(1).permutation(len(datasets)), datasets, strict=True):
         dataset.file_meta = getattr(dataset, "file_meta", FileMetaDataset())
         dataset.file_meta.setdefault("TransferSyntaxUID", uid.ExplicitVRLittleEndian)
         dataset.save_as(folder / pattern.format(number), enforce_file_format=True)

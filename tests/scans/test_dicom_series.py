@@ -6,6 +6,7 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 from pydicom import uid
+from pydicom.encaps import encapsulate
 from pydicom.fileset import FileSet
 
 from nnunet_lobe.errors import LobeError
@@ -72,7 +73,7 @@ def test_oblique(ct, dicom, tmp_path, assert_same):
 
 def test_position_jitter(ct, dicom, tmp_path, assert_same):
     datasets = dicom.slices(ct)
-    for dataset, jitter in zip(datasets, np.random.default_rng(0).uniform(-0.1, 0.1, (len(datasets), 3))):
+    for dataset, jitter in zip(datasets, np.random.default_rng(0).uniform(-0.1, 0.1, (len(datasets), 3)), strict=True):
         move(dataset, jitter)
     assert_same(read_scan(dicom.save(datasets, tmp_path)).image, ct, atol_mm=0.11)
 
@@ -117,6 +118,15 @@ def test_compressed(ct, dicom, tmp_path, syntax, assert_same):
     (folder / "005.dcm").write_bytes((folder / "005.dcm").read_bytes()[:-300])
     with pytest.raises(LobeError, match=r"005\.dcm is truncated"):
         read_scan(folder)
+
+
+@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless])
+def test_damaged_compressed_pixels_are_refused(ct, dicom, tmp_path, syntax):
+    datasets = dicom.slices(ct)[:8]
+    datasets[3].compress(syntax)
+    datasets[3].PixelData = encapsulate([bytes(2000)])
+    with pytest.raises(LobeError, match="damaged"):
+        read_scan(dicom.save(datasets, tmp_path))
 
 
 @pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless])
@@ -168,7 +178,9 @@ def test_several_series_are_cases_of_their_own(ct, dicom, tmp_path, assert_same)
     assert [source.name for source in sources] == ["exam_series2", "exam_series5"]
     assert all("one of 2" in source.notes[0] for source in sources)
     assert sources[0].fingerprint() != sources[1].fingerprint()
-    assert find_scans([folder], series="5") == find_scans([folder], series="1.2.55") == sources[1:]
+    for series in ("5", "1.2.55"):
+        (chosen,) = find_scans([folder], series=series)
+        assert (chosen.name, chosen.notes[-1]) == ("exam_series5", f"--series {series} left out 1 of 2 scans.")
     assert_same(read_scan(folder, series="2").image, ct)
     for series in (None, "9"):
         with pytest.raises(LobeError, match=r"series 5 \(1.2.55\)"):

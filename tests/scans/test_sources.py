@@ -28,7 +28,7 @@ def test_scans_beside_their_masks(ct, lobes, tmp_path):
     assert sources[0].notes == ("Skipped beside this scan: label map (×4).",)
     with pytest.raises(LobeError, match="holds 3 scans"):
         read_scan(tmp_path)
-    with pytest.raises(LobeError, match="only label maps"):
+    with pytest.raises(LobeError, match=r"no CT scan.*label map"):
         read_scan(tmp_path / "out")
 
 

@@ -21,3 +21,8 @@ def test_round_trip_gives_the_same_bytes_each_time(lobes, tmp_path, extension, a
 def test_formats_of_two_files_are_refused(lobes, tmp_path):
     with pytest.raises(LobeError, match=r"\.nii\.gz"):
         write_image(lobes, tmp_path / "a.mhd")
+
+
+def test_a_path_that_would_crash_itk_is_refused(lobes, tmp_path):
+    with pytest.raises(LobeError, match="UTF-8"):
+        write_image(lobes, tmp_path / "M\udcfcller.nii.gz")
