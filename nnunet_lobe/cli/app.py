@@ -1,12 +1,12 @@
 """The `nnunet-lobe` command."""
 
-import importlib
-import pkgutil
+import io
+import os
 import sys
 
 import typer
 
-from nnunet_lobe.cli import commands
+from nnunet_lobe.cli.commands import audit, compare, convert, demo, evaluate, experiment, export, measure, plan, segment
 from nnunet_lobe.errors import LobeError
 
 app = typer.Typer(
@@ -16,18 +16,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-
-@app.callback()
-def _options() -> None:
-    pass
-
-
-for module in pkgutil.iter_modules(commands.__path__):
-    importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+for command in (demo, convert, audit, plan, export, segment, measure, evaluate, compare, experiment):
+    command.register(app)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # torch reads this once, at its first allocation. Huge pages spare a CPU network most of its page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="nnunet-lobe")
     except (LobeError, OSError) as error:

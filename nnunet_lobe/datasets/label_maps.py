@@ -11,7 +11,7 @@ from nnunet_lobe.datasets.audit import Audit, audit_lobes
 from nnunet_lobe.datasets.tang import series_in
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.parallel import map_parallel
-from nnunet_lobe.scans.labels import read_label_map, read_lobes, to_lobes, unknown_values
+from nnunet_lobe.scans.labels import check_numbering, read_label_map, to_lobes, unknown_values
 from nnunet_lobe.scans.names import case_name, files_by_case
 
 MAX_LISTED = 6
@@ -33,8 +33,7 @@ class FileAudit:
 def read_numbered(path: Path, numbering: Numbering) -> sitk.Image:
     """The file's values as they are, unless `numbering` evidently does not fit them."""
     label_map = read_label_map(path)
-    if unknown_values(label_map, numbering):
-        read_lobes(path, numbering)  # its error names the numbering that fits
+    check_numbering(label_map, numbering, path=path)
     return label_map
 
 

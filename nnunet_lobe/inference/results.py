@@ -1,37 +1,22 @@
-"""Read nnU-Net's results folders, without running the code that a checkpoint can hold."""
+"""Read nnU-Net's results folders."""
 
 import os
-import pickle
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
-import torch
 
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.files import read_json
 from nnunet_lobe.inference.model import Model, choose_folds
 from nnunet_lobe.inference.recipe import REORIENTING_READERS, Json, resolve_configuration
+from nnunet_lobe.networks.checkpoint import read_checkpoint
 
 REGISTRATION_TRAINER = "nnUNetTrainerFissureRegistration"
 ORIENTATION_KEY = "nnunet_lobe_orientation"  # in the plans that `export --format nnunet` writes
 _MAX_HEADERS = 25
-
-# nnU-Net's logs hold NumPy numbers, which NumPy 1 and NumPy 2 pickle under different names.
-_NUMPY_TYPES: list[Any] = [
-    np.ndarray,
-    np.dtype,
-    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
-    *[
-        (function, f"numpy.{core}.multiarray.{function.__name__}")
-        for function in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
-        for core in ("core", "_core")
-        if callable(function)
-    ],
-]
 
 
 def find_runs(
@@ -77,22 +62,6 @@ def read_results(path: Path, *, folds: list[str] | None, checkpoint: str) -> Mod
     if folds is None:
         model.skipped_folds = [fold for fold in started if fold not in finished]
     return model
-
-
-def read_checkpoint(path: Path) -> Json:
-    """The file is mapped, so the optimizer's state, which is half of it or more, is never read."""
-    try:
-        with torch.serialization.safe_globals(_NUMPY_TYPES):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except pickle.UnpicklingError as error:
-        raise LobeError(
-            f"{path.parent.name}/{path.name} holds Python objects besides weights and numbers, and loading those "
-            "could run code. If you trust the file, run it with nnUNetv2_predict."
-        ) from error
-    except (RuntimeError, EOFError, OSError) as error:
-        raise LobeError(
-            f"{path.parent.name}/{path.name} is unreadable or incomplete. Copy it again, or choose another checkpoint."
-        ) from error
 
 
 def _only_run(dataset: Path) -> Path:

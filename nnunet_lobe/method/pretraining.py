@@ -10,9 +10,8 @@ from torch.nn import functional as F
 from nnunet_lobe.method.dilation import dilate
 from nnunet_lobe.method.fgm import LOBE_CHANNELS, fissure_truth, generate_fissures
 from nnunet_lobe.method.tensors import one_hot
-from nnunet_lobe.method.voxelmorph import FissureRegistration, warp
+from nnunet_lobe.method.voxelmorph import RANGE_CELLS, FissureRegistration, warp
 
-RANGE_CELLS = 4
 PATCH_CELLS = 20
 # A label patch has a margin, so that no displacement reads beyond it.
 LABEL_PATCH_CELLS = PATCH_CELLS + 2 * RANGE_CELLS

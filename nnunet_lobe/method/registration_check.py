@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nnunet_lobe.method.pretraining import RANGE_CELLS, PairMaker, register
+from nnunet_lobe.method.pretraining import PairMaker, register
 from nnunet_lobe.method.registration_loss import RegistrationLoss
+from nnunet_lobe.method.voxelmorph import RANGE_CELLS
 
 DISPLACEMENTS_CELLS = tuple(RANGE_CELLS * share for share in (0, 0.25, 0.5, 0.75, 1))
 MIN_MISMATCH_REMOVED = 0.5

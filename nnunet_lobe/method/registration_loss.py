@@ -4,11 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from nnunet_lobe.method.tensors import full_precision
-from nnunet_lobe.method.voxelmorph import FissureRegistration
+from nnunet_lobe.method.voxelmorph import RANGE_CELLS, FissureRegistration
 
 
 class RegistrationLoss(nn.Module):
-    """The mean L1 length of φ(Z, G) − φ(G, G), in cells (eq. 7 and 8). It freezes the network φ."""
+    """The mean absolute value of φ(Z, G) − φ(G, G) (eq. 7 and 8). It freezes the network φ.
+
+    Its unit is the range that φ is trained for. That makes its gradient about as large as the Dice term's at any
+    spacing; in voxels it would be many times larger than both other terms.
+    """
 
     def __init__(self, network: FissureRegistration) -> None:
         super().__init__()
@@ -22,4 +26,4 @@ class RegistrationLoss(nn.Module):
         # The loss is a small difference of two fields, which half precision would round away.
         with torch.autocast(z.device.type, enabled=False):
             error = self.network.register_cells(g, g)  # eq. 8
-            return (self.network.register_cells(z, g) - error).abs().sum(dim=1).mean()  # eq. 7
+            return (self.network.register_cells(z, g) - error).abs().mean() / RANGE_CELLS  # eq. 7

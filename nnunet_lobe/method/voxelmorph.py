@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from nnunet_lobe.anatomy import Fissure
 
 MIN_CELL_MM = 2.0
+RANGE_CELLS = 4  # the displacements that the network is trained to recover
 
 
 def cell_size(spacing_mm: Sequence[float]) -> tuple[int, ...]:

@@ -1,8 +1,9 @@
 """Run a stock network in the fastest layout and precision that the CPU has. On a GPU it runs as it does in nnU-Net."""
 
+from collections.abc import Sequence
 from functools import cache
 from types import MethodType
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -20,32 +21,40 @@ def cpu_has_bf16() -> bool:
 
 
 class ChannelsLastInstanceNorm(nn.InstanceNorm3d):
-    """Instance norm through the kernels that keep the channels-last layout; PyTorch's own copies it twice."""
+    """Instance norm that keeps the channels-last layout, which PyTorch's own copies there and back."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if features.device.type != "cpu":
+        if features.device.type != "cpu" or len(features) > 1:
             return super().forward(features)
-        # Batch norm over one sample is instance norm.
-        samples = [
-            F.batch_norm(sample, None, None, self.weight, self.bias, training=True, eps=self.eps)
-            for sample in (features.split(1) if len(features) > 1 else [features])
-        ]
-        return torch.cat(samples) if len(samples) > 1 else samples[0]
+        # Batch norm over one sample is instance norm. Group norm is too, but its variance is off by several percent
+        # on a large patch.
+        return F.batch_norm(features, None, None, self.weight, self.bias, training=True, eps=self.eps)
 
 
-def _forward_in_bf16(network: nn.Module, image: Tensor) -> Tensor | list[Tensor]:
+def _forward(network: Any, image: Tensor) -> Tensor | list[Tensor]:
+    stock_forward = type(network).forward
     if image.device.type != "cpu":
-        return type(network).forward(network, image)
-    with torch.autocast("cpu", dtype=torch.bfloat16):
-        logits = type(network).forward(network, image)
-    return logits.float() if isinstance(logits, Tensor) else [scale.float() for scale in logits]
+        return stock_forward(network, image)
+    # One sample at a time, oneDNN's backward pass is much faster and needs less scratch memory.
+    samples = image.split(1) if network.independent_samples else [image]
+    with torch.autocast("cpu", dtype=torch.bfloat16, enabled=network.in_bf16):
+        outputs = [stock_forward(network, sample) for sample in samples]
+    if isinstance(outputs[0], Tensor):
+        return _joined(outputs)
+    return [_joined(scale) for scale in zip(*outputs, strict=True)]
 
 
-def accelerate(network: nn.Module, *, precision: Precision = "auto") -> nn.Module:
+def _joined(samples: Sequence[Tensor]) -> Tensor:
+    plain = [sample.to(torch.float32, memory_format=torch.contiguous_format) for sample in samples]
+    return torch.cat(plain) if len(plain) > 1 else plain[0]
+
+
+def accelerate(network: Any, *, precision: Precision = "auto") -> nn.Module:
     """Change `network` in place. Its parameters keep their names, shapes and fp32 values."""
     for module in network.modules():
         if type(module) is nn.InstanceNorm3d and not module.track_running_stats:
             module.__class__ = ChannelsLastInstanceNorm
-    if precision == "auto" and cpu_has_bf16():
-        network.forward = MethodType(_forward_in_bf16, network)
-    return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+    network.in_bf16 = precision == "auto" and cpu_has_bf16()
+    network.independent_samples = not any(isinstance(module, nn.BatchNorm3d) for module in network.modules())
+    network.forward = MethodType(_forward, network)
+    return network.to(memory_format=torch.channels_last_3d)

@@ -46,7 +46,7 @@ def read_label_map(path: Path) -> sitk.Image:
 
 def read_lobes(path: Path, numbering: Numbering = LUNGMASK) -> sitk.Image:
     label_map = read_label_map(path)
-    _check_numbering(path, _count_values(label_map), numbering)
+    check_numbering(label_map, numbering, path=path)
     return to_lobes(label_map, numbering)
 
 
@@ -109,7 +109,9 @@ def _fit(counts: dict[int, int], numbering: Numbering) -> tuple[int, int]:
     return len({_meaning(value, numbering) for value in lobes}), sum(counts[value] for value in lobes)
 
 
-def _check_numbering(path: Path, counts: dict[int, int], numbering: Numbering) -> None:
+def check_numbering(label_map: sitk.Image, numbering: Numbering, *, path: Path) -> None:
+    """Refuse a map that evidently has another numbering, and name the one that fits."""
+    counts = _count_values(label_map)
     if not counts:
         return
     lobes, voxels = _fit(counts, numbering)

@@ -91,6 +91,8 @@ class FissureAwareTrainer(ResumableTrainer):
         if not 0 <= self.fold < folds:
             raise TrainingRefused(f"There is no fold {self.fold}: {path} has {folds}, counted from 0. Or use `all`.")
         training, validation = super().do_split()
+        if not training or not validation:
+            raise TrainingRefused(f"Fold {self.fold} of {path} lacks training or validation cases. Train fold `all`.")
         if both := sorted(set(training) & set(validation)):
             raise TrainingRefused(
                 f"Fold {self.fold} of {path} has {', '.join(both)} in both train and val. "

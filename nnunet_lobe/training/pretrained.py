@@ -9,8 +9,8 @@ from nnunetv2.run.run_training import maybe_load_checkpoint
 
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.files import read_json
-from nnunet_lobe.inference.results import read_checkpoint
 from nnunet_lobe.method import FissureRegistration
+from nnunet_lobe.networks.checkpoint import read_checkpoint
 from nnunet_lobe.training.base import FissureAwareTrainer
 from nnunet_lobe.training.registration_trainer import (
     CHECK_FILE,

@@ -125,11 +125,11 @@ class nnUNetTrainerFissureRegistration(FissureAwareTrainer):
             details = {"displacements_mm": displacements_mm, **asdict(result)}
             write_json(Path(self.output_folder, CHECK_FILE), summary | details)
         curve = ", ".join(
-            f"{a:.2f} at {b:g} mm" for a, b in zip(result.displaced_losses, displacements_mm, strict=True)
+            f"{a:.3f} at {b:g} mm" for a, b in zip(result.displaced_losses, displacements_mm, strict=True)
         )
         maps = "held-out maps" if held_out else "training maps (fold `all` holds none out)"
         self.print_to_log_file(
-            f"Registration check on {maps}: loss {curve}; {result.erased_loss:.2f} when erased; "
+            f"Registration check on {maps}: loss {curve}; {result.erased_loss:.3f} when erased; "
             f"{result.mismatch_removed:.0%} of the mismatch removed."
         )
         self.print_to_log_file(failure_message(result.failures) if result.failures else "Registration check PASSED.")

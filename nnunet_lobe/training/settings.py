@@ -70,7 +70,7 @@ class Settings(BaseModel):
     differentiate_weight: bool = False
     fissure_weight_max: Annotated[float, Field(ge=0)] = 1
     pooling_radius_mm: Annotated[float, Field(gt=0, le=10)] = 1
-    registration_epochs: PositiveInt = 10
+    registration_epochs: PositiveInt = 20
 
     @model_validator(mode="after")
     def _window_is_ordered(self) -> Self:
@@ -111,7 +111,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_features": 128,
         "hu_window": (-1000, 400),
         "epochs": 30,
-        "iterations_per_epoch": 80,
+        "iterations_per_epoch": 70,
         "optimizer": "adam",
         "learning_rate": 3e-3,
         "weight_decay": 0,

@@ -26,8 +26,8 @@ SETTINGS = preset_settings(
         "patch_size=64,48,64",
         "max_features=64",
         "epochs=10",
-        "iterations_per_epoch=70",
-        "registration_epochs=6",
+        "iterations_per_epoch=50",
+        "registration_epochs=8",
         "whole_lung_share=0",
     ],
 )

@@ -5,7 +5,7 @@ import torch
 from nnunet_lobe.method import FissureRegistration, RegistrationLoss, fissure_truth, generate_fissures, warp
 from nnunet_lobe.method.pretraining import LABEL_PATCH_CELLS, MOVED, PairMaker
 from nnunet_lobe.method.registration_check import RegistrationCheck, check_registration
-from nnunet_lobe.method.voxelmorph import cell_size
+from nnunet_lobe.method.voxelmorph import RANGE_CELLS, cell_size
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def test_equations_7_and_8(target):
     loss = RegistrationLoss(network)(z, g)
     phi, error = network(z, g).numpy(), network(g, g).numpy()
     assert np.abs(error).mean() > 1e-3
-    assert loss.item() == pytest.approx(np.linalg.norm(phi - error, ord=1, axis=1).mean(), rel=1e-5)
+    assert loss.item() == pytest.approx(np.abs(phi - error).sum() / (phi.size * RANGE_CELLS), rel=1e-5)
 
 
 def test_gradient_reaches_the_lobes_and_not_the_network(target):

@@ -12,6 +12,7 @@ from nnunet_lobe import LobeError
 from nnunet_lobe.files import read_json, write_json
 from nnunet_lobe.training.label_patches import LabelPatches
 from nnunet_lobe.training.run import make_trainer
+from nnunet_lobe.training.settings import Settings
 
 
 def progress(trainer):
@@ -118,7 +119,12 @@ def test_a_pretraining_cut_short_says_so(plan, trainer, capsys):
 
 
 def test_the_default_pretraining_passes_its_check(plan):
-    run = make_trainer("nnUNetTrainerFissureRegistration", plan("registration_epochs=10"), 0, torch.device("cpu"))
+    run = make_trainer(
+        "nnUNetTrainerFissureRegistration",
+        plan(f"registration_epochs={Settings().registration_epochs}"),
+        0,
+        torch.device("cpu"),
+    )
     run.run_training()
     run.perform_actual_validation()
     check = read_json(Path(run.output_folder, "registration_check.json"))

@@ -41,7 +41,7 @@ def segment(
     lung_box: Annotated[bool, typer.Option(help="Run the network only around the lungs.")] = True,
     clean_up: Annotated[bool, typer.Option(help="Give stray islands to their neighbours.")] = True,
     mirror: Annotated[bool, typer.Option("--mirror", help="Average over the flips that the model learnt.")] = False,
-    batch_size: Annotated[int | None, typer.Option(min=1, help="Tiles at a time. Default: by free memory.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Tiles at a time. Default: by patch size.")] = None,
 ) -> None:
     """Segment the lobes of one scan or a cohort. Run it again to resume; the exit status is 1 if any scan failed."""
     from nnunet_lobe.workflows.cohort import segment_cohort
