@@ -17,7 +17,7 @@ from nnunet_lobe.networks import cpu_has_bf16
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
     """The median of several runs, after warming up."""
-    warm_up, repeats = (10, 30) if device.type == "cuda" else (1, 2)
+    warm_up, repeats = (10, 30) if device.type == "cuda" else (2, 2)
     times = []
     for _ in range(warm_up + repeats):
         start = time.perf_counter()

@@ -8,7 +8,7 @@ from nnunet_lobe.method.dice import dice_loss
 from nnunet_lobe.method.fgm import fissure_truth, generate_fissures, pooling_size
 from nnunet_lobe.method.objective import LobeObjective, Terms, fissure_dice_loss, ramp
 from nnunet_lobe.method.registration_loss import RegistrationLoss
-from nnunet_lobe.method.voxelmorph import FissureRegistration, warp
+from nnunet_lobe.method.voxelmorph import FissureRegistration, cell_size, warp
 
 __all__ = [
     "FissureRegistration",
@@ -16,6 +16,7 @@ __all__ = [
     "RegistrationLoss",
     "Terms",
     "attentive_cross_entropy",
+    "cell_size",
     "dice_loss",
     "fissure_dice_loss",
     "fissure_truth",

@@ -35,7 +35,8 @@ def _forward(network: Any, image: Tensor) -> Tensor | list[Tensor]:
     stock_forward = type(network).forward
     if image.device.type != "cpu":
         return stock_forward(network, image)
-    # One sample at a time, oneDNN's backward pass is much faster and needs less scratch memory.
+    image = image.clone(memory_format=torch.channels_last_3d)
+    # One sample at a time, the norm keeps that layout and oneDNN needs less scratch memory.
     samples = image.split(1) if network.independent_samples else [image]
     with torch.autocast("cpu", dtype=torch.bfloat16, enabled=network.in_bf16):
         outputs = [stock_forward(network, sample) for sample in samples]
@@ -57,4 +58,5 @@ def accelerate(network: Any, *, precision: Precision = "auto") -> nn.Module:
     network.in_bf16 = precision == "auto" and cpu_has_bf16()
     network.independent_samples = not any(isinstance(module, nn.BatchNorm3d) for module in network.modules())
     network.forward = MethodType(_forward, network)
-    return network.to(memory_format=torch.channels_last_3d)
+    # A GPU keeps nnU-Net's layout. Beside one, the CPU gets the layout from its input, which is a little slower.
+    return network if torch.cuda.is_available() else network.to(memory_format=torch.channels_last_3d)

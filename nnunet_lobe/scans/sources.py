@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from nnunet_lobe.errors import LobeError
@@ -46,18 +47,18 @@ class ScanSource:
         return digest.hexdigest()
 
 
-def find_scans(inputs: Sequence[Path], *, series: str | None = None, results: Path | None = None) -> list[ScanSource]:
+def find_scans(inputs: Sequence[Path], *, series: str | None = None, ignore: Callable[[Path], bool] | None = None) -> list[ScanSource]:
     """Every scan under `inputs`, each with a name of its own. `series` is a DICOM series' UID or number.
 
     What should be a scan but cannot be read is listed too, with its `problem`, so that it stops no other.
-    `results` is an output folder, which is not searched when it lies inside an input.
+    `ignore` is true of files in a folder that are not input at all, such as the results of an earlier run.
     """
     paths = list({os.path.abspath(path): Path(path) for path in inputs}.values())  # noqa: PTH100 (links stay as named)
     if paths and not any(path.exists() for path in paths):
         raise LobeError(f"{paths[0]} does not exist. Check the path.")
     found: dict[object, tuple[Path, ScanSource]] = {}
     for path in paths:
-        for source in _find_in(path, results):
+        for source in _find_in(path, ignore or (lambda _: False)):
             first = source.stack.frames[0] if source.stack else None
             where = first.file.location if first else source.path
             found.setdefault((where.absolute(), first.index if first else source.problem), (path, source))
@@ -84,15 +85,14 @@ def _choose_series(path: Path, sources: list[ScanSource], series: str | None) ->
     return chosen or [ScanSource(_stem(path), path, problem=problem)]
 
 
-def _find_in(path: Path, results: Path | None) -> list[ScanSource]:
+def _find_in(path: Path, ignore: Callable[[Path], bool]) -> list[ScanSource]:
     if not path.exists():
         return [_failure(path, f"{path} does not exist. Check the path.")]
     root = path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path
     sources: list[ScanSource] = []
     skipped: list[tuple[Path, str]] = []
     dicom: list[DicomFile] = []
-    closed = frozenset([results.resolve()] if results and results.resolve() != root.resolve() else [])
-    for file in _walk(root, closed) if root.is_dir() else [root]:
+    for file in filterfalse(ignore, _walk(root)) if root.is_dir() else [root]:
         try:
             if image_extension(file) and not file.is_dir():
                 if _is_mask(file, root):
@@ -118,9 +118,9 @@ def _find_in(path: Path, results: Path | None) -> list[ScanSource]:
     return _with_notes(root, sources, skipped)
 
 
-def _walk(folder: Path, closed: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Files at any depth, through links but not round a loop. What cannot be listed comes back to fail on opening."""
-    if (real := folder.resolve()) in closed:
+    if (real := folder.resolve()) in above:
         return
     try:
         paths = sorted(path for path in folder.iterdir() if not is_litter(path.name))
@@ -129,7 +129,7 @@ def _walk(folder: Path, closed: frozenset[Path]) -> Iterator[Path]:
         return
     for path in paths:
         if path.is_dir():
-            yield from _walk(path, closed | {real})
+            yield from _walk(path, above | {real})
         elif path.is_file() or not path.exists():
             yield path
 

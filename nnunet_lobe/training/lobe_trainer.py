@@ -72,7 +72,8 @@ class LobeTrainer(FissureAwareTrainer):
         """Also all that nnUNetv2_predict calls of a trainer."""
         if plans_manager.plans.get(BLOCK, {}).get("origin") == "phantom":
             print("WARNING: this model is trained on phantoms. It is not for real scans.", file=sys.stderr)
-        reuse_freed_memory()
+        if not torch.cuda.is_available():
+            reuse_freed_memory()
         network = nnUNetTrainer.build_network_architecture(
             plans_manager, configuration_manager, num_input_channels, num_output_channels, enable_deep_supervision
         )

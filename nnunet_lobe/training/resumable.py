@@ -56,7 +56,6 @@ class ResumableTrainer(nnUNetTrainer):
         if self.local_rank == 0 and not self.disable_checkpointing:
             with atomic_file(Path(filename)) as partial:
                 super().save_checkpoint(str(partial))
-        self._saved_at = time.monotonic()
 
     def load_checkpoint(self, filename_or_checkpoint: str) -> None:
         super().load_checkpoint(filename_or_checkpoint)
@@ -64,11 +63,15 @@ class ResumableTrainer(nnUNetTrainer):
             del values[self.current_epoch :]  # The checkpoint may come from the middle of an epoch.
         self._resumed = True
 
-    def _save_within_epoch_if_due(self) -> None:
+    def _save_latest(self) -> None:
+        self.current_epoch -= 1  # nnU-Net stores the epoch after the current one.
+        self.save_checkpoint(str(Path(self.output_folder, "checkpoint_latest.pth")))
+        self.current_epoch += 1
+        self._saved_at = time.monotonic()
+
+    def _save_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= 60 * self.checkpoint_minutes:
-            self.current_epoch -= 1  # nnU-Net stores the epoch after the current one.
-            self.save_checkpoint(str(Path(self.output_folder, "checkpoint_latest.pth")))
-            self.current_epoch += 1
+            self._save_latest()
 
     def refuse_conflicts(self) -> None:
         folder = Path(self.output_folder)
@@ -88,14 +91,13 @@ class ResumableTrainer(nnUNetTrainer):
 
     def run_training(self) -> None:
         self.on_train_start()
-        self.save_every = 1
         while self.current_epoch < self.num_epochs:
             self.on_epoch_start()
             self.on_train_epoch_start()
             steps = self.record["steps_of_epoch"]
             while len(steps) < self.num_iterations_per_epoch:
                 steps.append({key: float(value) for key, value in self.train_step(next(self.dataloader_train)).items()})
-                self._save_within_epoch_if_due()
+                self._save_if_due()
                 if self.watcher:
                     self.watcher(self)
             self.on_train_epoch_end(steps)
@@ -104,8 +106,9 @@ class ResumableTrainer(nnUNetTrainer):
                 validation = []
                 for _ in range(self.num_val_iterations_per_epoch):
                     validation.append(self.validation_step(next(self.dataloader_val)))
-                    self._save_within_epoch_if_due()
+                    self._save_if_due()
                 self.on_validation_epoch_end(validation)
             steps.clear()
             self.on_epoch_end()
+            self._save_latest()
         self.on_train_end()

@@ -15,7 +15,7 @@ from nnunet_lobe.parallel import usable_cores
 from nnunet_lobe.scans.read import read_scan
 from nnunet_lobe.scans.sources import ScanSource, find_scans
 from nnunet_lobe.workflows.cohort_case import Outputs, write_case
-from nnunet_lobe.workflows.cohort_folder import CohortFolder, Result
+from nnunet_lobe.workflows.cohort_folder import CohortFolder, Result, is_output
 
 if TYPE_CHECKING:
     from nnunet_lobe.inference import Segmenter
@@ -63,7 +63,7 @@ def segment_cohort(
     listener = listener or Listener()
     with ThreadPoolExecutor(1) as loader:
         segmenter = loader.submit(_load, load_segmenter)
-        sources = find_scans(inputs, series=series)
+        sources = find_scans(inputs, series=series, ignore=is_output)
         folder = CohortFolder(out, sources)
         mine = sources[index::count]
         run = _Run(folder, segmenter, outputs or Outputs(), listener)

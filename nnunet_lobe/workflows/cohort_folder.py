@@ -43,6 +43,11 @@ def read_result(folder: Path) -> Result | None:
     return result | {"case": folder.name}
 
 
+def is_output(file: Path) -> bool:
+    """Whether `segment` wrote this file, so that an output folder may lie inside an input folder."""
+    return file.name in (read_result(file.parent) or {}).get("files", ())
+
+
 class CohortFolder:
     def __init__(self, path: Path, sources: Sequence[ScanSource]) -> None:
         """`sources` are those of all shards, with names that differ."""

@@ -50,10 +50,12 @@ def _splits(raw: Path, folds: Sequence[Fold]) -> list[dict[str, list[str]]]:
 def _claim(out: Path, definition: dict[str, Any]) -> None:
     """Finished work may be skipped only if it answers the same question."""
     path = out / "experiment.json"
+    # Looked at first, because another task of a job array may claim the folder at any moment.
+    occupied = out.exists() and any(not file.name.startswith(PARTIAL_PREFIX) for file in out.iterdir())
     if path.exists():
         if changed := [key for key, value in read_json(path).items() if definition.get(key) != value]:
             raise LobeError(f"{out} holds an experiment with other {' and '.join(changed)}. Choose another folder.")
-    elif out.exists() and any(not file.name.startswith(PARTIAL_PREFIX) for file in out.iterdir()) and not path.exists():
+    elif occupied:
         raise LobeError(f"{out} is not empty and holds no experiment. Choose another folder.")
     else:
         write_json(path, definition)

@@ -169,6 +169,8 @@ def test_results_inside_the_input_are_no_input(scans, inside):
     assert run(folder, folder / inside, outputs=Outputs(fissures=True)) == []
     assert tree(folder) == before
     assert len(table(folder / inside)) == 2
+    run(folder, folder / inside)
+    assert not any("label map" in path.read_text() for path in folder.rglob("result.json"))
 
 
 def test_someone_elses_files_are_not_overwritten(scans, tmp_path):
