@@ -50,7 +50,7 @@ class FissureRegistration(nn.Module):
         self.up = nn.ModuleList([_convolution(48 + 32, 32), _convolution(32 + 16, 16)])
         self.flow = nn.Conv3d(16, 3, 3, padding=1)
         nn.init.normal_(self.flow.weight, std=1e-3)
-        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last_3d)
 
     def to_cells(self, fissures: Tensor) -> Tensor:
         """The four fissures, averaged over each cell."""

@@ -47,7 +47,9 @@ class ScanSource:
         return digest.hexdigest()
 
 
-def find_scans(inputs: Sequence[Path], *, series: str | None = None, ignore: Callable[[Path], bool] | None = None) -> list[ScanSource]:
+def find_scans(
+    inputs: Sequence[Path], *, series: str | None = None, ignore: Callable[[Path], bool] | None = None
+) -> list[ScanSource]:
     """Every scan under `inputs`, each with a name of its own. `series` is a DICOM series' UID or number.
 
     What should be a scan but cannot be read is listed too, with its `problem`, so that it stops no other.

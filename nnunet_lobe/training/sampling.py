@@ -42,7 +42,7 @@ class LungPatchLoader(nnUNetDataLoader):
         # The locations are a sample of the lung's voxels, so its tips may lie a little beyond them.
         first, last = voxels.min(axis=0) - 2, voxels.max(axis=0) + 2
         limits = np.sort([first, last + 1 - np.array(self.final_patch_size)], axis=0)
-        start = generator.integers(*limits, endpoint=True) - self.need_to_pad // 2
+        start = generator.integers(limits[0], limits[1], endpoint=True) - self.need_to_pad // 2
         return start.tolist(), (start + self.patch_size).tolist()
 
 
