@@ -1,7 +1,6 @@
 """The `nnunet-lobe` command."""
 
 import io
-import os
 import sys
 
 import typer
@@ -21,8 +20,6 @@ for command in (demo, convert, audit, plan, export, segment, measure, evaluate, 
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # torch reads this once, at its first allocation. Huge pages spare a CPU network most of its page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

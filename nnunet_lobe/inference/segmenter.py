@@ -5,6 +5,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ from nnunet_lobe.inference.loading import Folds, load_model
 from nnunet_lobe.inference.model import ASSUMED_ORIENTATION
 from nnunet_lobe.inference.search import MAX_LUNGS_ML, expected_lungs, labelled_share, unseen_lung
 from nnunet_lobe.inference.tiles import Lattice, Tile
+from nnunet_lobe.memory import reusing_freed_memory
 from nnunet_lobe.networks import Precision, accelerate
 from nnunet_lobe.scans.read import Scan, read_scan
 from nnunet_lobe.scans.sources import ScanSource
@@ -139,7 +141,7 @@ class Segmenter:
     @torch.inference_mode()
     def predict(self, prepared: Prepared, *, progress: Progress | None = None) -> Predicted:
         """Run the network, adding tiles until no lobe touches their outer edge."""
-        with self._network_lock:
+        with self._network_lock, reusing_freed_memory() if self.device == CPU else nullcontext():
             return first_that_fits(
                 self._placements, lambda where: self._predict(prepared, where, progress), what=prepared.scan.name
             )

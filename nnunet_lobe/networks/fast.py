@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 Precision = Literal["auto", "fp32"]
 
@@ -28,7 +27,11 @@ class ChannelsLastInstanceNorm(nn.InstanceNorm3d):
             return super().forward(features)
         # Batch norm over one sample is instance norm. Group norm is too, but its variance is off by several percent
         # on a large patch.
-        return F.batch_norm(features, None, None, self.weight, self.bias, training=True, eps=self.eps)
+        arguments = (features, self.weight, self.bias, None, None, True, 0.0, self.eps)
+        if not torch.is_inference_mode_enabled():
+            return torch.native_batch_norm(*arguments)[0]
+        # In these networks nothing else reads a convolution's output, so it is overwritten.
+        return torch.native_batch_norm(*arguments, out=(features, torch.empty(0), torch.empty(0)))[0]
 
 
 def _forward(network: Any, image: Tensor) -> Tensor | list[Tensor]:

@@ -14,8 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 from nnunet_lobe.anatomy import lobe_ids
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.files import read_json
+from nnunet_lobe.memory import reuse_freed_memory
 from nnunet_lobe.method import pooling_size
-from nnunet_lobe.networks.memory import reuse_freed_memory
 from nnunet_lobe.parallel import usable_cores
 from nnunet_lobe.training.progress import Panels, ProgressLog
 from nnunet_lobe.training.resumable import ResumableTrainer, TrainingRefused

@@ -12,11 +12,11 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.ddp_allgather import AllGatherGrad
 from torch import Tensor, nn
 
+from nnunet_lobe.memory import reuse_freed_memory
 from nnunet_lobe.method import LobeObjective, Terms
 from nnunet_lobe.method.objective import FissureLoss
 from nnunet_lobe.method.tensors import one_hot
 from nnunet_lobe.networks import accelerate
-from nnunet_lobe.networks.memory import reuse_freed_memory
 from nnunet_lobe.training import sampling
 from nnunet_lobe.training.base import FissureAwareTrainer, overlap_counts
 from nnunet_lobe.training.settings import BLOCK, stored_settings

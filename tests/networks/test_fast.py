@@ -47,6 +47,9 @@ def test_the_fast_network_is_the_stock_network(precision, tolerance, batch):
     for ours, theirs in zip(outputs_and_gradients(fast, image), outputs_and_gradients(stock, image), strict=True):
         assert ours.dtype == torch.float32
         assert (ours - theirs).norm() < tolerance * theirs.norm()
+    expected = fast(image)
+    with torch.inference_mode():
+        torch.testing.assert_close(fast(image), expected)
     torch.testing.assert_close(fast.state_dict(), stock.state_dict(), rtol=0, atol=0)
 
 

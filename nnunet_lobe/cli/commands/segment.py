@@ -44,6 +44,7 @@ def segment(
     batch_size: Annotated[int | None, typer.Option(min=1, help="Tiles at a time. Default: by patch size.")] = None,
 ) -> None:
     """Segment the lobes of one scan or a cohort. Run it again to resume; the exit status is 1 if any scan failed."""
+    from nnunet_lobe.memory import share_one_heap
     from nnunet_lobe.workflows.cohort import segment_cohort
     from nnunet_lobe.workflows.cohort_case import Outputs
     from nnunet_lobe.workflows.cohort_progress import Terminal
@@ -67,6 +68,7 @@ def segment(
 
     warnings.filterwarnings("ignore", module=__name__)  # the model's warnings, which Terminal prints more plainly
     outputs = Outputs(mask_format.lower().lstrip("."), parse_numbering(numbering), fissures, dicom_seg)
+    share_one_heap()
     with Terminal(out) as terminal:
         outcomes = segment_cohort(
             inputs, out, load, outputs=outputs, series=series, shard=shard, workers=workers, listener=terminal
