@@ -27,7 +27,9 @@ class Cost:
 
 def _resident_bytes(process: psutil.Process) -> int:
     with contextlib.suppress(psutil.Error):
-        return sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+        # A forked copy shares its parent's pages.
+        children = [child for child in process.children(recursive=True) if child.cmdline() != process.cmdline()]
+        return sum(member.memory_info().rss for member in [process, *children])
     return 0
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
 
@@ -20,6 +19,7 @@ from nnunet_lobe.files import PARTIAL_PREFIX, atomic_file, read_json, write_json
 from nnunet_lobe.parallel import map_parallel
 from nnunet_lobe.training.fingerprint import fingerprint_dataset
 from nnunet_lobe.training.planner import CONFIGURATION, LobePlanner
+from nnunet_lobe.training.preprocess import LeanPreprocessor
 from nnunet_lobe.training.settings import BLOCK, Settings
 from nnunet_lobe.workspace import dataset_folder, root_folder
 
@@ -62,7 +62,7 @@ def _preprocess(
 ) -> None:
     manager = PlansManager(plans)
     configuration = manager.get_configuration(CONFIGURATION)
-    preprocessor = DefaultPreprocessor(verbose=False)
+    preprocessor = LeanPreprocessor(verbose=False)
     out.mkdir()
 
     def preprocess(name: str) -> None:

@@ -5,7 +5,9 @@ import torch
 from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIOWithReorient
+from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_lobe import LobeError
 from nnunet_lobe.files import read_json, write_json
@@ -35,6 +37,23 @@ def test_the_default_preset_is_the_planning_of_nnunet(cli, phantom_dataset, prep
     label = str(phantom_dataset / "labelsTr/phantom_train_000.nii.gz")
     shape, spacing, *_ = DatasetFingerprintExtractor.analyze_case(files, label, SimpleITKIOWithReorient)
     assert (fingerprint["shapes_after_crop"][0], fingerprint["spacings"][0]) == (list(shape), spacing)
+
+
+@pytest.mark.parametrize("spacing", ["8", "4.3,9,5"])
+def test_the_data_is_what_nnunet_would_preprocess(plan, phantom_dataset, prepared, spacing):
+    plans = PlansManager(plan(f"spacing_mm={spacing}"))
+    image, labels, properties = DefaultPreprocessor(verbose=False).run_case(
+        [str(phantom_dataset / "imagesTr/phantom_train_000_0000.nii.gz")],
+        str(phantom_dataset / "labelsTr/phantom_train_000.nii.gz"),
+        plans,
+        plans.get_configuration("3d_fullres"),
+        read_json(phantom_dataset / "dataset.json"),
+    )
+    ours = nnUNetDatasetBlosc2(str(prepared / "nnUNetPlans_3d_fullres")).load_case("phantom_train_000")
+    np.testing.assert_allclose(ours[0][:], image, atol=1e-4)
+    assert np.mean(ours[1][:] != labels.clip(0)) < 1e-3  # ties between two labels
+    assert ours[3].pop("class_locations").keys() == properties.pop("class_locations").keys()
+    assert ours[3] == properties
 
 
 def test_the_paper_preset(plan, trainer, prepared):
