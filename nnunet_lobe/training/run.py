@@ -7,6 +7,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import torch
 from filelock import FileLock, Timeout
 from nnunetv2.run.run_training import maybe_load_checkpoint
@@ -89,5 +90,6 @@ def train(name: str, plans: dict[str, Any], fold: int | str, device: torch.devic
             trainer = make_trainer(name, plans, fold, device)
             trainer.watcher = _Watcher(progress)
             maybe_load_checkpoint(trainer, continue_training=True, validation_only=False)
-            trainer.run_training()
+            with matplotlib.rc_context():  # nnU-Net's progress plot restyles every later figure.
+                trainer.run_training()
     return model

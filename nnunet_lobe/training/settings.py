@@ -101,7 +101,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "weight_decay": 1e-4,
         "deep_supervision": False,
         "augmentation": "noise",
-        "whole_lung_share": 1,
+        # Prediction slides the patch over the whole scan, so a network that saw only centred lungs fails there.
+        "whole_lung_share": 0.67,
     },
     "cpu": {
         "spacing_mm": 2.5,

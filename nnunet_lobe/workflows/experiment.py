@@ -24,6 +24,16 @@ Cases = Literal["test", "validation"]
 Fold = int | str
 # Every arm is predicted as nnUNetv2_predict would, so that the comparison is of the training alone.
 AS_NNUNET_PREDICTS = {"lung_box": False, "step": 0.5, "clean_up": False, "mirror": True}
+# The settings that stock arms ignore.
+RECIPE = (
+    "optimizer",
+    "learning_rate",
+    "learning_rate_schedule",
+    "weight_decay",
+    "deep_supervision",
+    "augmentation",
+    "whole_lung_share",
+)
 
 
 def _plans(raw: Path, plans_name: str) -> dict[str, Any]:
@@ -103,12 +113,17 @@ def run_experiment(
     length = f"{settings.epochs} epochs"
     if settings.iterations_per_epoch != "cases":
         length += f" of {settings.iterations_per_epoch} steps"
+    notices = []
+    differing = [key for key in RECIPE if getattr(settings, key) != getattr(Settings(), key)]
+    if differing and {arm.trainer.startswith("nnUNetTrainerLobe") for arm in arms} == {True, False}:
+        notices.append(f"The lobe arms differ from nnU-Net not only in their loss, but in {', '.join(differing)}.")
     return compare(
         raw / f"labels{suffix}",
         predictions,
         out,
         baseline=FAIR_BASELINE.title if FAIR_BASELINE in arms else None,
         reference_numbering=Numbering("dataset.json", lobe_ids(read_json(raw / "dataset.json")["labels"])),
+        notices=notices,
         skip_missing=cases == "validation",
         title=f"{raw.name}: {cases} cases, after {length}",
     )

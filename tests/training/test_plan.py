@@ -57,7 +57,7 @@ def test_the_data_is_what_nnunet_would_preprocess(plan, phantom_dataset, prepare
 
 
 def test_the_paper_preset(plan, trainer, prepared):
-    lobe_trainer = trainer("LobeACE", plan("patch_size=lung", "spacing_mm=6", preset="paper"))
+    lobe_trainer = trainer("LobeACE", plan("patch_size=lung", "spacing_mm=6", "whole_lung_share=1", preset="paper"))
     lobe_trainer.on_train_start()
     image, _ = load(prepared)
     assert (image.min(), image.max()) == pytest.approx((0, 1), abs=1e-6)

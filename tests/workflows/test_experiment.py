@@ -1,3 +1,4 @@
+import matplotlib
 import torch
 
 from nnunet_lobe.files import read_json
@@ -24,7 +25,8 @@ def test_a_stock_arm_against_ours(cli, phantom_dataset, tiny, tmp_path, monkeypa
     assert outcome.status == 0
     assert stock.stat().st_mtime_ns == written
     assert len(list(out.glob("predictions/test/*/fold_0_seed_0/*.nii.gz"))) == 4
-    assert "ACE" in (out / "report.html").read_text()
+    assert "not only in their loss, but in optimizer" in (out / "report.html").read_text()
+    assert matplotlib.rcParams["axes.facecolor"] == "white"
 
     plan(cli, [*tiny, "epochs=3"])
     assert "other plans" in cli("experiment", 1, "-o", out).err
