@@ -28,7 +28,7 @@ class ChannelsLastInstanceNorm(nn.InstanceNorm3d):
         # Batch norm over one sample is instance norm. Group norm is too, but its variance is off by several percent
         # on a large patch.
         arguments = (features, self.weight, self.bias, None, None, True, 0.0, self.eps)
-        if not torch.is_inference_mode_enabled():
+        if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
             return torch.native_batch_norm(*arguments)[0]
         # In these networks nothing else reads a convolution's output, so it is overwritten.
         return torch.native_batch_norm(*arguments, out=(features, torch.empty(0), torch.empty(0)))[0]
