@@ -134,7 +134,7 @@ def _spine_path(chest: Chest, z: np.ndarray) -> list[np.ndarray]:
 
 
 def _outside(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, rng: np.random.Generator) -> None:
-    """Skin, the air around the patient, and the table."""
+    """Skin, the air around the patient, a blanket, and the table."""
     z, y, x = chest.grid.axes(chest.centre)
     shoulders = 70 * ramp(z, 0, chest.high[0] + 20) ** 2 * (0.35 + 0.65 * ramp(np.abs(y), 80, 20))
     skin = wall_mm - shoulders - 14 * ramp(np.abs(x), 40, 130) - 2.5 * chest.grid.noise(rng, 70) - rng.uniform(19, 42)
@@ -143,6 +143,10 @@ def _outside(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, rng: np.random.G
     edge = max(float(chest.grid.spacing_mm[1]), 1.5) / 2
     paint(hu, ramp(skin, -3 - edge, -1), 10)
     paint(hu, ramp(skin, -edge, edge), AIR_HU + rng.uniform(0, 15))
+    if rng.random() < 0.6:
+        # Air in folds and cushions is enclosed and streaked, as lung is.
+        folds = ramp(np.abs(chest.grid.noise(rng, (70, 24, 24))), 0.2, 0.05) * ramp(skin, rng.uniform(15, 45), 10)
+        hu += (rng.uniform(60, 260) * folds + rng.uniform(0, 80) * ramp(table, 0, 3)) * (skin > edge)
     paint(hu, ramp(np.abs(table - rng.uniform(5, 12)), 1.5 + edge, edge), rng.uniform(-100, 300))
 
 

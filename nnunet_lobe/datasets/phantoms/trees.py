@@ -9,9 +9,9 @@ from nnunet_lobe.datasets.phantoms.chest import SIDES, Chest, paint, ramp, sampl
 from nnunet_lobe.datasets.phantoms.tubes import Tubes, unit
 
 MAX_GENERATIONS = 24
-# A vessel's radius in mm is RADIUS_AT_1_ML_MM * (mL of lung that it serves) ** RADIUS_EXPONENT.
-RADIUS_AT_1_ML_MM = 0.42
-RADIUS_EXPONENT = 0.32
+# A vessel's radius in mm is RADIUS_AT_1_ML_MM * (mL of lung that it serves) ** an exponent.
+RADIUS_AT_1_ML_MM = 0.46
+RADIUS_EXPONENTS = (0.28, 0.35)
 VEIN_OFFSET_MM = np.array([-20.0, 10.0, 0.0])
 
 
@@ -19,27 +19,30 @@ def grow_vessels(chest: Chest, rng: np.random.Generator) -> tuple[Tubes, Tubes]:
     """Arteries and veins."""
     lung_ml = np.count_nonzero(chest.lung) * chest.grid.voxel_mm3 / 1000
     # Twigs that a coarse grid could not show are left out.
-    tip_ml = max(rng.uniform(0.3, 0.6), 0.04 * chest.grid.aperture_mm.prod())
-    band_mm, calibre = rng.uniform(0, 3), rng.uniform(0.88, 1.15)
+    tip_ml = max(rng.uniform(0.35, 0.9), 0.04 * chest.grid.aperture_mm.prod())
+    band_mm, calibre, exponent = rng.uniform(0, 1.5), rng.uniform(0.82, 1.15), rng.uniform(*RADIUS_EXPONENTS)
     trees = []
     for offset in (np.zeros(3), VEIN_OFFSET_MM):
-        tips = _tips(chest, int(lung_ml / tip_ml) + 1, band_mm, rng)
+        tips = _tips(chest, tip_ml, band_mm, rng)
         roots = np.zeros((6, 3))
         for side, lobes in SIDES.items():
             roots[list(lobes)] = chest.hila[side] + offset + rng.normal(0, 3, (len(lobes), 3))
         tree = _grow(tips, chest.grid.lookup(chest.labels, tips), roots, rng)
         served_ml = tree.radius_mm * lung_ml / len(tips)
-        radius_mm = calibre * RADIUS_AT_1_ML_MM * served_ml**RADIUS_EXPONENT * rng.lognormal(0, 0.1, len(served_ml))
+        radius_mm = calibre * RADIUS_AT_1_ML_MM * served_ml**exponent * rng.lognormal(0, 0.15, len(served_ml))
         trees.append(replace(tree, radius_mm=radius_mm))
     return trees[0], trees[1]
 
 
-def _tips(chest: Chest, count: int, band_mm: float, rng: np.random.Generator) -> np.ndarray:
-    """Where vessels end. They thin out towards each lobe's surface, which leaves a dark band along the fissures."""
-    tips = sample(chest.lung, chest.grid, count, rng)
+def _tips(chest: Chest, tip_ml: float, band_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """Where vessels end: evenly spread, as each serves a lobule, and thinning out towards the fissures."""
+    pitch = 10 * tip_ml ** (1 / 3)
+    cells = np.ceil(np.array(chest.grid.shape) * chest.grid.spacing_mm / pitch).astype(int)
+    tips = pitch * (np.indices(cells.tolist()).reshape(3, -1).T + rng.random((cells.prod(), 3)))
+    tips = np.concatenate([tips[chest.grid.lookup(chest.lung, tips)], sample(chest.lung, chest.grid, 1, rng)])
     lobe = chest.grid.lookup(chest.labels, tips)
-    keep = np.ones(count, bool)
-    for _ in range(8):
+    keep = np.ones(len(tips), bool)
+    for _ in range(4):
         direction = unit(rng.normal(size=tips.shape))
         across_fissure = chest.grid.lookup(chest.labels, tips + band_mm * direction)
         keep &= (across_fissure == lobe) | (across_fissure == 0)
@@ -63,22 +66,27 @@ def _grow(tips: np.ndarray, lobe: np.ndarray, roots: np.ndarray, rng: np.random.
     def sums(vectors: np.ndarray) -> np.ndarray:
         return np.stack([np.bincount(branch, column) for column in vectors.T], axis=1)
 
-    for generation in range(MAX_GENERATIONS):
+    fork, radial = rng.uniform(1.1, 2.1), rng.uniform(0.4, 0.65)
+    for _ in range(MAX_GENERATIONS):
         served = np.bincount(branch)
         centre = sums(tips) / served[:, None]
-        reach = np.where(served == 1, 1, rng.uniform(0.2, 0.6, len(served))) * (1 if generation else 0.3)
         # Aiming at the centre alone would bunch arteries and veins in the middle of each lobe and segment.
         any_tip = np.empty_like(centre)
         any_tip[branch] = tips
-        chord = (centre + rng.uniform(0.2, 0.8, (len(served), 1)) * (any_tip - centre) - start) * reach[:, None]
+        aim = centre + rng.uniform(0, 0.5, (len(served), 1)) * (any_tip - centre) - start
+        # A vessel forks well before its tips, so that the branches part at an acute angle.
+        offsets, outward = tips - centre[branch], unit(centre - start)[branch]
+        along = outward * np.einsum("ij,ij->i", offsets, outward)[:, None]
+        width = np.sqrt(sums((offsets - along) ** 2).sum(axis=1) / served)
+        lead = fork * rng.uniform(0.7, 1.3, len(served)) * width / np.maximum(np.linalg.norm(aim, axis=1), 1e-3)
+        chord = aim * np.where(served == 1, 1, np.clip(1 - lead, 0.1, 0.55))[:, None]
         length = np.linalg.norm(chord, axis=1, keepdims=True)
         control = start + 0.35 * chord + length * (0.15 * heading + rng.normal(0, 0.05, chord.shape))
         parts.append(Tubes(start, control, start + chord, served.astype(float), lobe))
         heading = unit(start + chord - control)
 
         # Split across a long axis (one step of power iteration), favouring cuts that let both halves run outwards.
-        offsets, outward = tips - centre[branch], unit(chord)[branch]
-        offsets -= 0.45 * outward * np.einsum("ij,ij->i", offsets, outward)[:, None]
+        offsets -= radial * along
         axis = rng.normal(size=chord.shape)
         axis = unit(sums(offsets * np.einsum("ij,ij->i", offsets, axis[branch])[:, None]))
         half = 2 * branch + (np.einsum("ij,ij->i", offsets, axis[branch]) > 0)
