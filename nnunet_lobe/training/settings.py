@@ -54,13 +54,15 @@ class Settings(BaseModel):
     # Optimisation
     epochs: PositiveInt = 1000
     iterations_per_epoch: PositiveInt | Literal["cases"] = 250
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    optimizer: Literal["sgd", "adam", "muon"] = "sgd"
     learning_rate: PositiveFloat = 1e-2
     learning_rate_schedule: Literal["poly", "constant"] = "poly"
     weight_decay: Annotated[float, Field(ge=0)] = 3e-5
     deep_supervision: bool = True
     augmentation: Literal["nnunet", "light", "noise"] = "nnunet"
     whole_lung_share: Share = 0
+    fissure_patch_share: Share = 0
+    fissure_shift_mm: Annotated[float, Field(ge=0, le=30)] = 0
     precision: Literal["auto", "fp32"] = "auto"
     seed: Annotated[int, Field(ge=0)] = 0
     checkpoint_minutes: Annotated[float, Field(ge=0)] = 5
@@ -69,6 +71,8 @@ class Settings(BaseModel):
     alpha_max: Share = 1
     differentiate_weight: bool = False
     fissure_weight_max: Annotated[float, Field(ge=0)] = 1
+    fissure_ramp: bool = True
+    fissure_distance: bool = False
     pooling_radius_mm: Annotated[float, Field(gt=0, le=10)] = 1
     registration_epochs: PositiveInt = 20
 
@@ -113,9 +117,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "hu_window": (-1000, 400),
         "epochs": 30,
         "iterations_per_epoch": 70,
-        "optimizer": "adam",
-        "learning_rate": 3e-3,
-        "weight_decay": 0,
+        "optimizer": "muon",
         "augmentation": "light",
         "whole_lung_share": 0.5,
     },
