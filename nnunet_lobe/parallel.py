@@ -20,6 +20,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def default_workers() -> int:
+    return min(usable_cores(), MAX_DEFAULT_WORKERS)
+
+
 def map_parallel(
     function: Callable[[Item], Result], items: Sequence[Item], description: str, *, workers: int | None = None
 ) -> list[Result]:
@@ -27,7 +31,7 @@ def map_parallel(
 
     Threads, because ITK, NumPy and torch release the GIL, and callers then need no `__main__` guard.
     """
-    pool = ThreadPoolExecutor(workers or min(usable_cores(), MAX_DEFAULT_WORKERS))
+    pool = ThreadPoolExecutor(workers or default_workers())
     try:
         results = pool.map(function, items)
         return list(track(results, description, total=len(items), console=Console(stderr=True)))

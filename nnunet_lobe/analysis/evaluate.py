@@ -14,7 +14,7 @@ from nnunet_lobe.analysis.evaluation import Evaluation, listed
 from nnunet_lobe.analysis.metrics import DEFAULT_TOLERANCE_MM, CaseScores, score_case
 from nnunet_lobe.anatomy import LUNGMASK, Lobe, Numbering
 from nnunet_lobe.errors import LobeError
-from nnunet_lobe.parallel import MAX_DEFAULT_WORKERS, map_parallel, usable_cores
+from nnunet_lobe.parallel import default_workers, map_parallel
 from nnunet_lobe.scans.geometry import match_grid, spacing_zyx
 from nnunet_lobe.scans.labels import read_lobes
 from nnunet_lobe.scans.names import case_name, files_by_case
@@ -78,7 +78,7 @@ def evaluate_methods(
             raise LobeError(f"No case of {references.path} has a prediction from every method. Check the folders.")
         if idle := [run for run in files if files[run].keys().isdisjoint(cases)]:
             raise LobeError(f"{idle[0].path} holds none of the cases that every method predicts. Leave this run out.")
-    workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+    workers = workers or default_workers()
 
     # Cases hand their files and structures to one more pool, so that a single case also uses every core.
     with ThreadPoolExecutor(workers) as pool:

@@ -7,6 +7,7 @@ import typer
 
 from nnunet_lobe.cli.commands.evaluate import ReferenceNumberingOption, ToleranceOption
 from nnunet_lobe.cli.options import NumberingOption, WorkersOption
+from nnunet_lobe.cli.printing import print_comparison
 from nnunet_lobe.errors import LobeError
 
 
@@ -49,7 +50,6 @@ def compare(
 ) -> None:
     """Compare methods on the same cases: tables, paired tests, plots and the worst cases, in OUT/report.html."""
     from nnunet_lobe.anatomy import parse_numbering
-    from nnunet_lobe.reports.accuracy_tables import overview_table
     from nnunet_lobe.workflows.compare import compare
 
     runs: dict[str, list[Path]] = {}
@@ -78,7 +78,4 @@ def compare(
         seed=seed,
         workers=workers,
     )
-    overview_table(result.comparison).print()
-    for warning in result.warnings:
-        typer.echo(f"Warning: {warning}", err=True)
-    typer.echo(f"Report: {result.page}")
+    print_comparison(result)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from nnunet_lobe.cli.options import DeviceOption
+from nnunet_lobe.cli.printing import print_comparison
 
 
 def register(app: typer.Typer) -> None:
@@ -14,9 +15,7 @@ def register(app: typer.Typer) -> None:
 
 def demo(out: Annotated[Path, typer.Argument(help="A new or empty folder.")], device: DeviceOption = "auto") -> None:
     """Train and test on phantoms in a few minutes. Needs no data."""
-    from nnunet_lobe.reports.accuracy_tables import overview_table
     from nnunet_lobe.workflows.demo import NOTICE, run_demo
 
-    result = run_demo(out, device=device)
-    overview_table(result.comparison).print()
-    print(f"Report: {result.page}\nModel: {out / 'model'}\n{NOTICE}")
+    print_comparison(run_demo(out, device=device))
+    print(f"Model: {out / 'model'}\n{NOTICE}")

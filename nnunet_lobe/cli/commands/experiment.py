@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from nnunet_lobe.cli.options import DatasetArgument, DeviceOption, words
+from nnunet_lobe.cli.printing import print_comparison
 from nnunet_lobe.errors import LobeError
 from nnunet_lobe.training.arms import ARMS, find_arm
 
@@ -34,7 +35,6 @@ def experiment(
     for seed in words(seeds):
         if not seed.isdecimal():
             raise LobeError(f"{seed!r} is not a seed. Give whole numbers, such as --seeds 0,1.")
-    from nnunet_lobe.reports.accuracy_tables import overview_table
     from nnunet_lobe.workflows.experiment import run_experiment
 
     result = run_experiment(
@@ -49,7 +49,4 @@ def experiment(
         report=report,
     )
     if result:
-        overview_table(result.comparison).print()
-        for warning in result.warnings:
-            typer.echo(f"Warning: {warning}", err=True)
-        print(f"Report: {result.page}")
+        print_comparison(result)
