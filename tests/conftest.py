@@ -3,10 +3,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import settings
 
 from nnunet_lobe.cli.app import main
+from nnunet_lobe.scans.geometry import affine_of
 from nnunet_lobe.workspace import using_folders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -51,6 +54,21 @@ def tiny():
     """Settings with which a training takes a second or two."""
     network = ["spacing_mm=8", "patch_size=32,32,24", "base_features=4", "max_features=8"]
     return [*network, "epochs=2", "iterations_per_epoch=2", "registration_epochs=1"]
+
+
+@pytest.fixture(scope="session")
+def lung_box():
+    """Where found lungs lie in an image's array. They may reach as far as the next coarse sample."""
+
+    def box(lungs, image, margin_mm=0):
+        to_image = np.linalg.solve(affine_of(image), affine_of(lungs.mask))
+        points = to_image[:3, :3] @ np.nonzero(sitk.GetArrayViewFromImage(lungs.mask))[::-1] + to_image[:3, 3:]
+        reach = np.abs(to_image[:3, :3]).sum(axis=1) + margin_mm / np.array(image.GetSpacing())
+        starts = np.clip(np.floor(points.min(axis=1) - reach + 1e-3), 0, image.GetSize())
+        stops = np.clip(np.ceil(points.max(axis=1) + reach - 1e-3) + 1, 0, image.GetSize())
+        return tuple(map(slice, starts.astype(int), stops.astype(int)))[::-1]
+
+    return box
 
 
 @dataclass

@@ -37,17 +37,6 @@ class Lungs:
     def volume_ml(self) -> float:
         return float(np.count_nonzero(sitk.GetArrayViewFromImage(self.mask)) * np.prod(self.mask.GetSpacing()) / 1000)
 
-    def box(self, image: sitk.Image, margin_mm: float = 0.0) -> tuple[slice, slice, slice]:
-        """The lungs and a margin, in the array of any image that shares the scan's physical space."""
-        to_image = np.linalg.solve(affine_of(image), affine_of(self.mask))
-        points = to_image[:3, :3] @ np.array(np.nonzero(sitk.GetArrayViewFromImage(self.mask))[::-1]) + to_image[:3, 3:]
-        # Lung may reach as far as the next coarse sample.
-        reach = np.abs(to_image[:3, :3]).sum(axis=1) + margin_mm / np.array(image.GetSpacing())
-        starts = np.clip(np.floor(points.min(axis=1) - reach + 1e-3), 0, image.GetSize())
-        stops = np.clip(np.ceil(points.max(axis=1) + reach - 1e-3) + 1, 0, image.GetSize())
-        x, y, z = (slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
-        return z, y, x
-
 
 def find_lungs(image: sitk.Image, *, what: str = "The scan") -> Lungs:
     ct = _coarse(image)

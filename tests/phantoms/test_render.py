@@ -27,12 +27,12 @@ def test_the_seed_decides_everything(lobes):
 
 
 @given(st.integers(0, 2**32), st.sampled_from([4.0, 6.0, (4.0, 4.5, 5.0)]))
-def test_phantoms_read_as_trustworthy_ct(seed, spacing_mm):
+def test_phantoms_read_as_trustworthy_ct(lung_box, seed, spacing_mm):
     ct, lobes = make_phantom(seed, spacing_mm=spacing_mm)
     scan = read_scan(ct)
     assert [warning for warning in scan.warnings if "thick" not in warning.lower()] == []
     lung = array(lobes) > 0
-    assert lung[scan.lungs.box(ct, 10)].sum() == lung.sum()
+    assert lung[lung_box(scan.lungs, ct, 10)].sum() == lung.sum()
     assert -990 < np.median(array(ct)[lung]) < -550
     assert np.percentile(array(ct), 99.9) > 150  # bone
 

@@ -7,26 +7,26 @@ from nnunet_lobe.scans.geometry import bounding_box, image_like
 from nnunet_lobe.scans.lungs import find_lungs
 
 
-def assert_holds_tightly(ct, lobes, slack_mm=10, on=None):
-    lobes = sitk.DICOMOrient(lobes, on) if on else lobes
-    true_box = bounding_box(sitk.GetArrayFromImage(lobes))
-    for found, true, spacing in zip(find_lungs(ct).box(lobes, 0), true_box, lobes.GetSpacing()[::-1], strict=True):
-        assert 0 <= (true.start - found.start) * spacing <= slack_mm
-        assert 0 <= (found.stop - true.stop) * spacing <= slack_mm
+@pytest.fixture
+def assert_holds_tightly(lung_box):
+    def check(ct, lobes, slack_mm=10, on=None):
+        lobes = sitk.DICOMOrient(lobes, on) if on else lobes
+        true_box = bounding_box(sitk.GetArrayFromImage(lobes))
+        for found, true, spacing in zip(
+            lung_box(find_lungs(ct), lobes), true_box, lobes.GetSpacing()[::-1], strict=True
+        ):
+            assert 0 <= (true.start - found.start) * spacing <= slack_mm
+            assert 0 <= (found.stop - true.stop) * spacing <= slack_mm
+
+    return check
 
 
 @pytest.mark.parametrize(("size", "spacing"), [((216, 160, 128), (1, 1, 1)), ((36, 28, 24), (6, 6, 6))])
-def test_fine_and_coarse_grids(chest, size, spacing):
+def test_fine_and_coarse_grids(assert_holds_tightly, chest, size, spacing):
     assert_holds_tightly(*chest(size, spacing), slack_mm=12, on="IRA")
 
 
-def test_margin_is_in_mm_and_stays_inside(ct):
-    lungs = find_lungs(ct)
-    assert lungs.box(ct, 0)[2].start - lungs.box(ct, 9)[2].start == 3
-    assert lungs.box(ct, 500) == tuple(slice(0, length) for length in ct.GetSize()[::-1])
-
-
-def test_whole_body_with_table_bowel_and_throat(chest):
+def test_whole_body_with_table_bowel_and_throat(assert_holds_tightly, chest):
     ct, lobes = chest((72, 90, 240))
     hu = sitk.GetArrayFromImage(ct)
     hu[:, 74:88, 4:68], hu[:, 75:87, 5:67] = 200, -900  # a foam table in a thin shell
@@ -36,7 +36,7 @@ def test_whole_body_with_table_bowel_and_throat(chest):
 
 
 @pytest.mark.parametrize("inset", [0, 4])
-def test_cropped_to_the_lungs_or_into_them(ct, lobes, inset):
+def test_cropped_to_the_lungs_or_into_them(assert_holds_tightly, ct, lobes, inset):
     box = tuple(slice(s.start + inset, s.stop - inset) for s in bounding_box(sitk.GetArrayFromImage(lobes))[::-1])
     assert_holds_tightly(ct[box], lobes[box])
     assert find_lungs(ct[box]).volume_ml == pytest.approx(
@@ -44,14 +44,14 @@ def test_cropped_to_the_lungs_or_into_them(ct, lobes, inset):
     )
 
 
-def test_a_blanket_in_the_corner_of_a_tight_view(ct, lobes):
+def test_a_blanket_in_the_corner_of_a_tight_view(assert_holds_tightly, ct, lobes):
     hu = sitk.GetArrayFromImage(ct)
     hu[:, :25, :20][hu[:, :25, :20] < -950] = -900
     tight = np.s_[6:66, 8:52]
     assert_holds_tightly(image_like(hu, ct)[tight], lobes[tight])
 
 
-def test_one_lung(ct, lobes):
+def test_one_lung(assert_holds_tightly, ct, lobes):
     assert_holds_tightly(sitk.Mask(ct, (lobes == 0) | (lobes > 2), 30), lobes * (lobes > 2))
 
 

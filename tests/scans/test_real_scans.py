@@ -27,7 +27,7 @@ def test_no_false_alarms_and_flipped_headers_are_noticed(real_data):
             assert doubt in read_scan(image).warnings[-1]
 
 
-def test_lidc_dicom_matches_its_annotation(real_data, tmp_path):
+def test_lidc_dicom_matches_its_annotation(real_data, tmp_path, lung_box):
     with tarfile.open(real_data / "dicom" / "LIDC-IDRI-0009.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     (source,) = find_scans([tmp_path])
@@ -37,7 +37,7 @@ def test_lidc_dicom_matches_its_annotation(real_data, tmp_path):
     labels, hu = sitk.GetArrayViewFromImage(lobes), sitk.GetArrayViewFromImage(scan.image)
     assert (np.count_nonzero(labels == 4), hu.min()) == (575_111, -1024)
     assert hu[labels == 4].mean() == pytest.approx(-840.7, abs=0.05)
-    for found, true in zip(scan.lungs.box(scan.image), bounding_box(labels), strict=True):
+    for found, true in zip(lung_box(scan.lungs, scan.image), bounding_box(labels), strict=True):
         assert found.start <= true.start < true.stop <= found.stop
 
 
