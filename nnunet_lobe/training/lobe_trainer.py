@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
-from batchgeneratorsv2.transforms.utils.random import RandomTransform
 from nnunetv2.training.lr_scheduler.polylr import PolyLRScheduler
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.ddp_allgather import AllGatherGrad
@@ -20,7 +19,6 @@ from nnunet_lobe.method.tensors import one_hot
 from nnunet_lobe.networks import accelerate
 from nnunet_lobe.training import sampling
 from nnunet_lobe.training.base import FissureAwareTrainer, overlap_counts
-from nnunet_lobe.training.fissure_shift import FissureShift
 from nnunet_lobe.training.muon import Muon
 from nnunet_lobe.training.settings import BLOCK, stored_settings
 from nnunet_lobe.training.validation import validate
@@ -128,10 +126,6 @@ class LobeTrainer(FissureAwareTrainer):
         else:
             steps = sampling.light_augmentation(patch_size, hu_per_unit)
             crop_size = [2 * round(sampling.LIGHT_CROP_FACTOR * size / 2) for size in patch_size]
-        if shift_mm := self.settings.fissure_shift_mm:
-            steps.insert(
-                1, RandomTransform(FissureShift(self.configuration_manager.spacing, self.lobe_ids, shift_mm), 0.7)
-            )
         return ComposeTransforms([*steps, self.get_validation_transforms(scales)]), crop_size
 
     def get_dataloaders(self) -> tuple[Any, ...]:
@@ -153,7 +147,6 @@ class LobeTrainer(FissureAwareTrainer):
                 transforms=transform,
                 lobe_ids=self.lobe_ids,
                 whole_lung_share=self.settings.whole_lung_share,
-                fissure_patch_share=self.settings.fissure_patch_share,
             )
             count = math.ceil(share_of_workers * workers)
             loaders.append(sampling.batches(loader.generate_train_batch, workers=count, device=self.device))
@@ -174,8 +167,6 @@ class LobeTrainer(FissureAwareTrainer):
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         self.loss.train().schedule(self.current_epoch, self.num_epochs)
-        if self.loss.fissure_loss and not self.settings.fissure_ramp:
-            self.loss.fissure_weight = self.settings.fissure_weight_max
         self.logger.log("alpha", self.loss.alpha, self.current_epoch)
         self.logger.log("lambda3", self.loss.fissure_weight, self.current_epoch)
 

@@ -24,7 +24,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = POLYNOMIAL
     matrix = matrix / matrix.norm().clamp(min=1e-12)
-    if matrix.device.type == "cpu" and cpu_has_bf16():
+    if torch.cuda.is_bf16_supported(including_emulation=False) if matrix.is_cuda else cpu_has_bf16():
         matrix = matrix.bfloat16()
     for _ in range(ROUNDS):
         gram = matrix @ matrix.T

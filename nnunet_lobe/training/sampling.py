@@ -15,7 +15,7 @@ from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 from torch.utils.data import DataLoader, IterableDataset
 
-from nnunet_lobe.anatomy import FISSURE_LOBES, LUNG_LOBES
+from nnunet_lobe.anatomy import LUNG_LOBES
 from nnunet_lobe.parallel import usable_cores
 
 MAX_NOISE_HU = 50
@@ -27,32 +27,16 @@ LIGHT_CROP_FACTOR = 1.4
 class LungPatchLoader(nnUNetDataLoader):
     """nnU-Net's loader, but a share of the patches hold one whole lung, or as much of it as fits."""
 
-    def __init__(
-        self,
-        *arguments: Any,
-        lobe_ids: Sequence[int],
-        whole_lung_share: float,
-        fissure_patch_share: float = 0,
-        **options: Any,
-    ) -> None:
+    def __init__(self, *arguments: Any, lobe_ids: Sequence[int], whole_lung_share: float, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.lungs = [[lobe_ids[lobe - 1] for lobe in lobes] for lobes in LUNG_LOBES.values()]
-        self.whole_lung_share, self.fissure_patch_share = whole_lung_share, fissure_patch_share
-        self.fissures = [[lobe_ids[lobe - 1] for lobe in lobes] for lobes in FISSURE_LOBES.values()]
+        self.whole_lung_share = whole_lung_share
 
     def get_bbox(self, data_shape: Any, force_fg: bool, class_locations: Mapping[int, Any]) -> tuple[Any, Any]:
         lungs = [[class_locations[lobe] for lobe in lung if len(class_locations[lobe])] for lung in self.lungs]
         lungs = [lung for lung in lungs if lung]
         generator = np.random.default_rng(int(torch.randint(2**31, ())))
-        draw = generator.random()
-        if draw > 1 - self.fissure_patch_share:
-            first, second = (class_locations[lobe] for lobe in self.fissures[generator.integers(len(self.fissures))])
-            if len(first) and len(second):
-                # From anywhere in one lobe, the nearest point of the other is on their fissure.
-                point = first[generator.integers(len(first))]
-                start = second[np.square(second - point).sum(axis=1).argmin(), 1:] - np.array(self.patch_size) // 2
-                return start.tolist(), (start + self.patch_size).tolist()
-        if not lungs or draw >= self.whole_lung_share:
+        if not lungs or generator.random() >= self.whole_lung_share:
             return super().get_bbox(data_shape, force_fg, class_locations)
         voxels = np.concatenate(lungs[generator.integers(len(lungs))])[:, 1:]
         # The locations are a sample of the lung's voxels, so its tips may lie a little beyond them.

@@ -36,7 +36,7 @@ Edge = Annotated[int, Field(ge=8, le=1024)]
 
 
 class Settings(BaseModel):
-    """The defaults are the `default` preset, and what the trainers use with stock plans. docs/training.md explains."""
+    """The defaults are nnU-Net's recipe, which the trainers use with stock plans. docs/training.md explains."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -61,8 +61,6 @@ class Settings(BaseModel):
     deep_supervision: bool = True
     augmentation: Literal["nnunet", "light", "noise"] = "nnunet"
     whole_lung_share: Share = 0
-    fissure_patch_share: Share = 0
-    fissure_shift_mm: Annotated[float, Field(ge=0, le=30)] = 0
     precision: Literal["auto", "fp32"] = "auto"
     seed: Annotated[int, Field(ge=0)] = 0
     checkpoint_minutes: Annotated[float, Field(ge=0)] = 5
@@ -71,8 +69,6 @@ class Settings(BaseModel):
     alpha_max: Share = 1
     differentiate_weight: bool = False
     fissure_weight_max: Annotated[float, Field(ge=0)] = 1
-    fissure_ramp: bool = True
-    fissure_distance: bool = False
     pooling_radius_mm: Annotated[float, Field(gt=0, le=10)] = 1
     registration_epochs: PositiveInt = 20
 
@@ -90,7 +86,7 @@ class Settings(BaseModel):
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {},
+    "default": {"optimizer": "muon"},
     "paper": {
         "spacing_mm": 1,
         "patch_size": "lung",

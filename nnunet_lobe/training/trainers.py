@@ -1,7 +1,6 @@
 """The trainers that `nnUNetv2_train -tr` takes. Their names are stored in checkpoints and must not change."""
 
 from nnunet_lobe.method import RegistrationLoss, fissure_dice_loss
-from nnunet_lobe.method.distance_loss import fissure_distance_loss
 from nnunet_lobe.method.objective import FissureLoss
 from nnunet_lobe.training.lobe_trainer import LobeTrainer
 from nnunet_lobe.training.pretrained import registration_network
@@ -30,7 +29,7 @@ class nnUNetTrainerLobeFissureDice(LobeTrainer):
     """Attentive cross entropy + Dice + Dice of the generated fissures: "w/ACE&Dice"."""
 
     def fissure_loss(self) -> FissureLoss:
-        return fissure_distance_loss if self.settings.fissure_distance else fissure_dice_loss
+        return fissure_dice_loss
 
 
 class nnUNetTrainerLobeFGM(LobeTrainer):

@@ -15,7 +15,7 @@ from nnunet_lobe.training.arms import ARMS, FAIR_BASELINE, Arm
 from nnunet_lobe.training.plan import plan_dataset
 from nnunet_lobe.training.planner import CONFIGURATION
 from nnunet_lobe.training.run import train, with_seed
-from nnunet_lobe.training.settings import Settings, stored_settings
+from nnunet_lobe.training.settings import Settings, preset_settings, stored_settings
 from nnunet_lobe.workflows.compare import CompareResult, compare
 from nnunet_lobe.workflows.predictions import predict_missing
 from nnunet_lobe.workspace import dataset_folder, root_folder, using_folders
@@ -42,7 +42,7 @@ def _plans(raw: Path, plans_name: str) -> dict[str, Any]:
         if plans_name != "nnUNetPlans":
             raise LobeError(f"{path} does not exist. Make it with `nnunet-lobe plan --plans-name {plans_name}`.")
         print("The dataset has no plans yet; planning with the default preset.", file=sys.stderr)
-        plan_dataset(raw.name, Settings())
+        plan_dataset(raw.name, preset_settings("default"))
     return read_json(path)
 
 

@@ -60,10 +60,10 @@ def test_a_killed_run_resumes_within_its_epoch(plan, workspace):
     with (fold / "progress.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [float(row["lambda3"]) for row in rows] == [0, 0.5, 1]
-    assert [float(row["lrs"]) for row in rows] == pytest.approx([3e-3 * (1 - e / 3) ** 0.9 for e in range(3)], rel=1e-4)
+    assert [float(row["lrs"]) for row in rows] == pytest.approx([1e-2 * (1 - e / 3) ** 0.9 for e in range(3)], rel=1e-4)
     assert float(rows[0]["train_losses"]) == pytest.approx(stopped["logging"]["train_losses"][0], rel=1e-4)
     final = torch.load(fold / "checkpoint_final.pth", weights_only=False)
-    assert final["optimizer_state"]["state"][0]["step"] == 60
+    assert max(state["step"] for state in final["optimizer_state"]["state"].values()) == 60
     assert (fold / "validation" / "summary.json").exists()
     assert not list(fold.glob(".partial*"))
 

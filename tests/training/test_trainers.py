@@ -11,6 +11,7 @@ from nnunetv2.run.run_training import maybe_load_checkpoint
 from nnunet_lobe import LobeError
 from nnunet_lobe.files import read_json, write_json
 from nnunet_lobe.training.label_patches import LabelPatches
+from nnunet_lobe.training.muon import Muon
 from nnunet_lobe.training.run import make_trainer
 from nnunet_lobe.training.settings import Settings
 
@@ -45,6 +46,18 @@ def test_left_stays_left(plan, trainer, augmentation):
         labels = next(run.dataloader_train)["target"][0][0, 0].numpy()
         left, right = (np.argwhere(np.isin(labels, lobes))[:, 2] for lobes in [(1, 2), (3, 4, 5)])
         assert left.mean() < right.mean()
+
+
+@pytest.mark.parametrize(
+    ("preset", "optimizer"), [("default", Muon), ("cpu", Muon), ("paper", torch.optim.Adam), (None, torch.optim.SGD)]
+)
+def test_the_optimizer_of_each_preset_and_of_stock_plans(plan, trainer, preset, optimizer):
+    plans = plan(preset=preset or "default")
+    if preset is None:
+        del plans["configurations"]["3d_fullres"]["nnunet_lobe"]
+    run = trainer("LobeACE", plans)
+    run.initialize()
+    assert type(run.optimizer) is optimizer
 
 
 def test_workers_do_not_repeat_each_other(plan, trainer, monkeypatch):
