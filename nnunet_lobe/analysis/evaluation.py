@@ -82,7 +82,8 @@ class Evaluation:
             lobes = [f"{lobe.title} lobe" for lobe, scores in case.lobes.items() if scores.status is status]
             fissures = [f"{one.title} fissure" for one, scores in case.fissures.items() if scores.status is status]
             if (lobes or fissures) and not (status is Status.MISSED and name in self.missing_predictions):
-                found.append(f"{name} ({', '.join(lobes + fissures)})")
+                names = [*_named_or_counted(lobes, "lobes"), *_named_or_counted(fissures, "fissures")]
+                found.append(f"{name} ({', '.join(names)})")
         return found
 
     def rows(self) -> list[dict[str, object]]:
@@ -155,6 +156,10 @@ def _case_json(case: CaseScores) -> Mapping[str, Mapping[str, dict[str, object]]
         "lobes": {lobe.key: asdict(scores) for lobe, scores in case.lobes.items()},
         "fissures": {fissure.key: asdict(scores) for fissure, scores in case.fissures.items()},
     }
+
+
+def _named_or_counted(names: list[str], plural: str) -> list[str]:
+    return names if len(names) <= 2 else [f"{len(names)} {plural}"]
 
 
 def listed(names: Sequence[str]) -> str:

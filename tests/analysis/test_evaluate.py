@@ -40,6 +40,14 @@ def folders(tmp_path):
     return tmp_path / "predicted", tmp_path / "true"
 
 
+def test_a_warning_names_few_missing_structures_and_counts_many(tmp_path):
+    reference = save(blocks(), tmp_path / "r.nii")
+    few = evaluate(save(sitk.ChangeLabel(blocks(), {2: 0}), tmp_path / "few.nii"), reference)
+    many = evaluate(save(sitk.ChangeLabel(blocks(), {1: 0, 2: 0, 4: 0}), tmp_path / "many.nii"), reference)
+    assert few.warnings[-1].endswith("(left lower lobe, left oblique fissure).")
+    assert many.warnings[-1].endswith("(3 lobes, 3 fissures).")
+
+
 def test_the_command_writes_a_table_json_and_csv(cli, folders, tmp_path):
     outcome = cli("evaluate", *folders, "--json", tmp_path / "s.json", "--csv", tmp_path / "s.csv")
     assert outcome.status == 0
