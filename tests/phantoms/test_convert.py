@@ -52,6 +52,20 @@ def test_variants_share_a_fold_and_held_out_maps_keep_their_shape(maps):
         assert np.array_equal(voxels(written), given) == (split != "train" or name.endswith("v00"))
 
 
+def test_a_wide_view_adds_the_room_and_changes_no_lobe(maps):
+    wide, narrow = (
+        convert_phantoms(number, labels=maps, cases=1, test_cases=0, variants=2, spacing_mm=8, wide_view=number == 1)
+        for number in (1, 2)
+    )
+    labels = [voxels(next(report.folder.glob("labelsTr/*_v01.*"))) for report in (wide, narrow)]
+    assert np.array_equal(*(np.bincount(one.ravel())[1:] for one in labels))
+    assert (labels[0] > 0).mean() < (labels[1] > 0).mean() / 2
+    ct = voxels(next(wide.folder.glob("imagesTr/*_v01_*")))
+    assert np.median(ct[:, 0, 0]) == -1024
+    assert -1015 < np.median(ct[:, -12:-6, ct.shape[2] // 2]) < -900
+    assert np.median(ct[labels[0] > 0]) > -990
+
+
 def test_implausible_and_excluded_maps_are_left_out_and_reported(maps):
     swapped = sitk.ChangeLabel(generate_lobes(9, spacing_mm=8), {1: 2, 2: 1})
     sitk.WriteImage(swapped, maps / "swapped.nii.gz")

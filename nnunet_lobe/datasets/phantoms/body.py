@@ -5,6 +5,8 @@ import numpy as np
 from nnunet_lobe.datasets.phantoms.chest import Chest, paint, ramp
 
 AIR_HU = -1000.0
+PADDING_HU = -1200.0  # so low that noise does not lift it above the lowest value of a scan
+WIDE_VIEW_MM = 75.0  # below the table's top
 
 
 def draw_body(chest: Chest, blood_hu: float, rng: np.random.Generator) -> np.ndarray:
@@ -148,6 +150,13 @@ def _outside(hu: np.ndarray, chest: Chest, wall_mm: np.ndarray, rng: np.random.G
         folds = ramp(np.abs(chest.grid.noise(rng, (70, 24, 24))), 0.2, 0.05) * ramp(skin, rng.uniform(15, 45), 10)
         hu += (rng.uniform(60, 260) * folds + rng.uniform(0, 80) * ramp(table, 0, 3)) * (skin > edge)
     paint(hu, ramp(np.abs(table - rng.uniform(5, 12)), 1.5 + edge, edge), rng.uniform(-100, 300))
+    if table.max() > WIDE_VIEW_MM:
+        # A wide view also shows the table's hollow, and the rim of the round field of view.
+        floor = np.maximum(table - x**2 / 2500 - rng.uniform(25, 70), np.abs(x) + 0.8 * table - rng.uniform(190, 260))
+        hu += rng.uniform(0, 70) * ((floor < 0) & (table > 14))
+        shells = np.minimum(np.abs(floor), np.abs(table - rng.uniform(18, 34)))
+        paint(hu, ramp(shells, 1 + edge, edge) * (table > 0), rng.uniform(-300, 300))
+        paint(hu, ramp(np.hypot(x, y) - rng.uniform(175, 240), 0, 1) * (wall_mm > 15), PADDING_HU)
 
 
 def _disc(first: np.ndarray, second: np.ndarray, radius_mm: float) -> np.ndarray:

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from nnunet_lobe.anatomy import CIP, LUNGMASK, Numbering
 from nnunet_lobe.datasets.label_maps import decode_and_audit
 from nnunet_lobe.datasets.phantoms.grid import Spacing, spacing_array
-from nnunet_lobe.datasets.phantoms.maps import frame_lobes, vary_lobes
+from nnunet_lobe.datasets.phantoms.maps import frame_lobes, vary_lobes, widen_view
 from nnunet_lobe.datasets.phantoms.render import make_phantom, render_ct
 from nnunet_lobe.datasets.raw import Case, Conversion, LeaveOut, new_dataset_folder, write_dataset
 from nnunet_lobe.datasets.splits import FOLDS, Split
@@ -38,6 +38,7 @@ def convert_phantoms(
     labels: Path | None = None,
     numbering: Numbering | None = None,
     variants: int | None = None,
+    wide_view: bool = True,
     exclude: Sequence[str] = (),
     name: str | None = None,
     workers: int | None = None,
@@ -46,6 +47,8 @@ def convert_phantoms(
 
     Without `labels` the maps are generated. With it they come from that folder (by default all that pass the audit),
     and each training map is rendered `variants` times: once as it is, and then warped and with its fissures moved.
+    With `wide_view`, every other variant shows the room and the table. A network that finds lung in every training
+    patch would find it in the air around a real patient too.
     """
     name = name or ("Phantoms" if labels is None else "Rendered")
     new_dataset_folder(dataset_id, name)
@@ -95,7 +98,8 @@ def convert_phantoms(
         for key, split in sorted(_split(usable, published, cases, test_cases).items()):
             for variant in range((variants or DEFAULT_VARIANTS) if split == "train" else 1):
                 case = f"{key}_v{variant:02d}"
-                load = partial(_render_map, framed[key], _case_seed(seed, case), spacing_mm, vary=variant > 0)
+                wide = wide_view and variant % 2 == 1
+                load = partial(_render_map, framed[key], _case_seed(seed, case), spacing_mm, variant > 0, wide)
                 made.append(Case(case, load, split, group=key))
         made += [Case(key, partial(_leave_out, reason), "train") for key, reason in left_out.items()]
         return write(made, origin="rendered", description=f"CT rendered from real lobe maps, seed {seed}.")
@@ -156,8 +160,10 @@ def _split(usable: list[str], published: dict[str, Split], cases: int | None, te
     return splits | {key: "val" if index < validation else "train" for index, key in enumerate(training)}
 
 
-def _render_map(path: Path, seed: int, spacing_mm: Spacing, *, vary: bool) -> tuple[sitk.Image, sitk.Image]:
+def _render_map(path: Path, seed: int, spacing_mm: Spacing, vary: bool, wide: bool) -> tuple[sitk.Image, sitk.Image]:
     lobes = sitk.ReadImage(path)
     if vary:
         lobes = vary_lobes(lobes, seed, spacing_mm=spacing_mm)
+    if wide:
+        lobes = widen_view(lobes)
     return render_ct(lobes, seed), lobes

@@ -22,6 +22,7 @@ from nnunet_lobe.scans.geometry import image_like
 
 SMALL_MIDDLE_LOBE_CHANCE = 0.2
 MAX_ATTEMPTS = 10
+WIDE_VIEW_MARGIN_MM = (75, 85, 25)  # x, y, z
 
 
 def frame_lobes(lobes: sitk.Image, *, spacing_mm: Spacing) -> sitk.Image:
@@ -74,6 +75,12 @@ def warp_lobes(lobes: sitk.Image, seed: int, *, spacing_mm: Spacing) -> sitk.Ima
     warp = sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(bend)])
     warped = sitk.Resample(framed, warp, sitk.sitkLabelLinear)
     return _cropped(warped)
+
+
+def widen_view(lobes: sitk.Image) -> sitk.Image:
+    """A framed map with as much room around it as a scanner shows."""
+    room = np.ceil(np.divide(WIDE_VIEW_MARGIN_MM, lobes.GetSpacing())).astype(int).tolist()
+    return sitk.ConstantPad(lobes, room, room)
 
 
 def _cropped(lobes: sitk.Image) -> sitk.Image:
