@@ -39,7 +39,7 @@ class Audit:
     notes: list[str] = field(default_factory=list)
 
 
-def audit_lobes(lobes: sitk.Image) -> Audit:
+def audit_lobes(lobes: sitk.Image, *, min_lobe_share: float = MIN_LOBE_SHARE) -> Audit:
     """Check a map with values 0..5. The result is the same in every axis order and flip."""
     upright = Upright.of(lobes)
     sample, step_mm = upright.sample(upright.steps), upright.steps * upright.spacing_mm
@@ -51,7 +51,7 @@ def audit_lobes(lobes: sitk.Image) -> Audit:
     centres_mm = {
         lobe: (statistics["centroids"][lobe] * step_mm) @ upright.axes
         for lobe in Lobe
-        if shares[lobe] >= MIN_LOBE_SHARE
+        if shares[lobe] >= min_lobe_share
     }
     audit = Audit()
     for lobe in Lobe:

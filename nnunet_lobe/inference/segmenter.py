@@ -34,6 +34,7 @@ from nnunet_lobe.scans.sources import ScanSource
 MARGIN_MM = 10.0
 MAX_EXTENT_MM = 1000.0  # no lungs are this long, and tiling them would take hours and all the memory
 MIN_LABELLED_SHARE = 0.8  # of the aerated lungs, which include the large airways
+MIN_PREDICTED_LOBE_SHARE = 0.015  # of the lungs: a network that loses a middle lobe often leaves a sliver of it
 MAX_ISLAND_SHARE = 0.05  # of the lobes
 Source: TypeAlias = str | Path | sitk.Image | ScanSource | Scan
 Progress = Callable[[int, int], object]  # (tiles done, tiles planned so far)
@@ -200,7 +201,7 @@ class Segmenter:
 
 
 def _implausible(lobes: sitk.Image, scan: Scan) -> list[str]:
-    doubts = audit_lobes(lobes).problems
+    doubts = audit_lobes(lobes, min_lobe_share=MIN_PREDICTED_LOBE_SHARE).problems
     # The reader judges this from the air, and so cannot see it in an opaque lobe.
     if (faces := cut_faces(lobes)) and not any("cut by the edge" in warning for warning in scan.warnings):
         doubts.append(f"The lobes are cut by the edge of the scan ({', '.join(faces)}).")

@@ -52,6 +52,11 @@ def test_a_missing_lobe_is_flagged_and_a_normal_result_is_not(oracle, with_answe
     resected = segmenter.segment(with_answers(ct, sitk.ChangeLabel(lobes, {4: 3})))
     assert any("right middle lobe is missing" in warning for warning in resected.warnings)
 
+    labels = sitk.GetArrayFromImage(lobes)
+    labels.flat[np.flatnonzero(labels == 4)[np.count_nonzero(labels) // 100 :]] = 3
+    sliver = segmenter.segment(with_answers(ct, image_like(labels, lobes)))
+    assert any("right middle lobe is nearly missing" in warning for warning in sliver.warnings)
+
 
 @pytest.mark.parametrize("orientation", ["RAS", "PIL"])
 def test_room_air_is_no_lobe_however_much_of_it_is_labelled(oracle, with_answers, phantom, orientation):
