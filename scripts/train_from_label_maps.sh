@@ -10,7 +10,8 @@ labels=$1 out=$2
 shift 2
 
 # Later options win, so the caller's replace these. In a lung window, a drawn chest wall looks like a real one.
-rendering=(--labels "$labels" --variants 10 --spacing-mm 2.5)
+# An exported model runs only around the lungs, so no step is spent on the room.
+rendering=(--labels "$labels" --variants 10 --spacing-mm 2.5 --no-wide-view)
 settings=(--preset cpu --set hu_window=-1000,-200 --set iterations_per_epoch=100)
 while [ $# -gt 0 ]; do
     case $1 in
