@@ -38,7 +38,7 @@ class StrongAugmentation:
         sampled = F.grid_sample(torch.cat([data, one_hot(target, self.labels)], dim=1), grid, align_corners=False)
         hu, shares = sampled[:, 0] * scale + offset, sampled[:, 1:]
         hu = self._scan(self._disease(hu, shares, draw), draw)
-        target = shares.argmax(dim=1, keepdim=True).to(target.dtype)
+        target = shares.max(dim=1, keepdim=True).indices.to(target.dtype)  # On a CPU, argmax is slower.
         steps = [[round(1 / factor) for factor in factors] for factors in self.scales]
         targets = [target[..., z // 2 :: z, y // 2 :: y, x // 2 :: x].contiguous() for z, y, x in steps]
         return ((hu.clamp_(low, high) - offset) / scale)[:, None], targets
@@ -81,7 +81,8 @@ class StrongAugmentation:
         density = density * (1 - holes * draw.uniform(0.6, 1) * air.sqrt())
         density = density + air * where(0.25, 40, (0, 1.5), 0.4) * draw.uniform(0.08, 0.5)  # ground glass
         solid = draw.uniform(0.97, 1.05) - 0.5 * ramp(self._field(draw, 5), 1.2, 2.5) * draw.chance(0.5)
-        return 1000 * (torch.lerp(density, solid, where(0.2, 45, (1.3, 2.2), 0.6)) - 1)
+        filled = where(0.2, 45, (1.3, 2.2), 0.6) + where(0.1, 110, (0.3, 1.4), 0.8)  # masses, and much of a lobe
+        return 1000 * (torch.lerp(density, solid, filled.clamp_(max=1)) - 1)
 
     def _scan(self, hu: Tensor, draw: Draws) -> Tensor:
         hu = hu + draw.uniform(-0.6, 1.2) * draw.chance(0.6) * (hu - blur(hu, draw.uniform(0.5, 0.9)))

@@ -5,15 +5,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from nnunet_lobe.anatomy import Fissure
 from nnunet_lobe.datasets.phantoms import (
     convert_phantoms,
+    fissures,
     generate_lobes,
     make_phantom,
     render,
     render_ct,
     render_patient,
+    sheets,
 )
 from nnunet_lobe.scans.audit import audit_lobes
+from nnunet_lobe.scans.boundaries import fissure_mask
 from nnunet_lobe.scans.geometry import bounding_box
 
 array = sitk.GetArrayFromImage
@@ -62,6 +66,33 @@ def test_varied_scans_include_black_lung_white_lung_noise_and_gas_under_the_diap
     assert gas_ml.min() < 1 < 10 < gas_ml.max()
     noise = np.median(np.abs(np.diff(scans, axis=3))[:, inner[..., 1:]], axis=1)
     assert noise.max() > 2 * np.median(noise)
+
+
+def test_the_horizontal_fissure_may_run_straight_on_from_the_upper_oblique(monkeypatch):
+    def bend_degrees(seed):
+        labels = array(generate_lobes(seed, spacing_mm=6, varied=True))
+        upper, level = (
+            np.linalg.eigh(np.cov(np.nonzero(fissure_mask(labels, fissure))))[1][:, 0]
+            for fissure in (Fissure.RIGHT_OBLIQUE_UPPER, Fissure.RIGHT_HORIZONTAL)
+        )
+        return np.degrees(np.arccos(abs(upper @ level)))
+
+    bends = []
+    for chance in (0, 1):
+        monkeypatch.setattr(fissures, "ONE_SHEET_CHANCE", chance)
+        bends.append(np.median([bend_degrees(seed) for seed in range(5)]))
+    assert bends[1] < 0.75 * bends[0]
+
+
+def test_a_fused_middle_lobe_loses_only_its_lower_oblique_fissure(lobes, monkeypatch):
+    monkeypatch.setattr(render, "draw_peak_hu", lambda _: 400)
+    monkeypatch.setattr(render, "draw_completeness", lambda _: np.ones(3))
+    scans = []
+    for chance in (0, 1):
+        monkeypatch.setattr(sheets, "FUSED_CHANCE", chance)
+        scans.append(array(render_ct(lobes, 0, disease=False, varied=True)))
+    lost = {fissure: np.median((scans[0] - scans[1])[fissure_mask(array(lobes), fissure)]) for fissure in Fissure}
+    assert lost.pop(Fissure.RIGHT_OBLIQUE_LOWER) > 20 > 5 > max(lost.values())
 
 
 def test_an_effusion_lies_behind_the_lung_and_outside_its_label(lobes, monkeypatch):

@@ -74,7 +74,7 @@ def add_severe_disease(hu: np.ndarray, vessels: np.ndarray, chest: Chest, rng: n
     if rng.random() < 0.12:  # collapse under the lung's own weight
         extent = (float(chest.low[1]) + rng.uniform(5, 35) - y - 0.12 * z) / 14 + 3 * outer + 0.4 * grain(20) - 1
         paint(hu, ramp(extent, 0, 1.5) * rng.uniform(0.4, 1), 30)
-    for box, depth, local, _ in lesions(0.08, 1, (50, 115), 1):  # consolidation of much of a lobe
+    for box, depth, local, _ in lesions(0.12, 1, (50, 115), 1):  # consolidation of much of a lobe
         paint(hu[box], ramp(depth + 0.08 * local.noise(rng, 9), -0.05, rng.uniform(0.1, 0.5)), rng.uniform(-30, 50))
     for where, chance in ((rind, 0.2), (chest.lung, 0.08)):  # masses, most of them against the wall
         for box, depth, local, _ in lesions(chance, 1, (15, 55), 0.75, where):

@@ -12,7 +12,8 @@ from nnunet_lobe.datasets.phantoms.grid import Grid, bounds
 
 USUAL_LUNG_MM3 = 2.5e6
 USUAL_HEIGHT_PER_DEPTH = 1.25
-SMALL_MIDDLE_LOBE_CHANCE = 0.15
+SMALL_MIDDLE_LOBE_CHANCE = 0.18
+ONE_SHEET_CHANCE, ONE_SHEET_DEGREES = 0.15, (18.0, 38.0)
 UNUSUAL_CHANCE, UNUSUAL_SPREAD = 0.2, 1.6
 # (mean, spread) of the terms in x, t², tx, x² and t³. t runs up the fissure and x outwards, in units of 100 mm.
 OBLIQUE_TERMS = {
@@ -60,18 +61,28 @@ def _divide(lung: np.ndarray, side: int, grid: Grid, share: float, rng: np.rando
         bumps = rng.uniform(1.8, 4.4) * grid.noise(rng, 42) + rng.uniform(0.3, 1.2) * grid.noise(rng, 17)
         return plane - surface + bumps[lung] / 100
 
+    def sloping(angle: float, share: float) -> np.ndarray:
+        """The height above an oblique surface that has `share` of the lung below it."""
+        cos, sin = float(np.cos(angle)), float(np.sin(angle))
+        plane = z * cos + y * sin
+        above = height(plane, z * sin - y * cos, np.quantile(plane, share), OBLIQUE_TERMS[side])
+        return above - np.quantile(above, share)
+
     # A tall, narrow lung has a steep fissure.
     stretch = (max(z.std(), 0.01) / max(y.std(), 0.01) / USUAL_HEIGHT_PER_DEPTH) ** 0.55
     angle = np.radians(draw(*SLOPE_DEGREES[side]))
     angle = np.arctan2(stretch * np.sin(angle), np.cos(angle))
-    cos, sin = float(np.cos(angle)), float(np.sin(angle))
-    share = float(np.clip(draw(share, 0.05), 0.22, 0.68))
-    plane = z * cos + y * sin
-    oblique = height(plane, z * sin - y * cos, np.quantile(plane, share), OBLIQUE_TERMS[side])
-    oblique -= np.quantile(oblique, share)
+    oblique = sloping(angle, float(np.clip(draw(share, 0.05), 0.22, 0.68)))
     front = oblique >= 0
     if side == LEFT:
         return np.where(front, Lobe.LEFT_UPPER, Lobe.LEFT_LOWER)
+
+    if rng.random() < ONE_SHEET_CHANCE:
+        # The horizontal fissure runs straight on from the upper oblique, and the lower oblique branches off.
+        upper = sloping(np.radians(rng.uniform(*ONE_SHEET_DEGREES)), rng.uniform(0.55, 0.76)) >= 0
+        forward = oblique + rng.uniform(0.2, 0.8) * y
+        middle = forward > np.quantile(forward[~upper], rng.uniform(0.66, 0.88))
+        return np.where(upper, Lobe.RIGHT_UPPER, np.where(middle, Lobe.RIGHT_MIDDLE, Lobe.RIGHT_LOWER))
 
     share, wedge = float(np.clip(draw(0.32, 0.07), 0.12, 0.52)), 0.0
     if rng.random() < SMALL_MIDDLE_LOBE_CHANCE:

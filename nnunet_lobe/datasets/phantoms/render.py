@@ -13,7 +13,7 @@ from nnunet_lobe.datasets.phantoms.grid import Grid, Spacing, random_streams, up
 from nnunet_lobe.datasets.phantoms.pleura import EFFUSION_CHANCE, RESECTION_CHANCE, effusion, resect
 from nnunet_lobe.datasets.phantoms.scanner import scan
 from nnunet_lobe.datasets.phantoms.shapes import generate_lobes
-from nnunet_lobe.datasets.phantoms.sheets import draw_completeness, draw_peak_hu, draw_sheets
+from nnunet_lobe.datasets.phantoms.sheets import draw_completeness, draw_peak_hu, draw_sheets, fade_lower_oblique
 from nnunet_lobe.datasets.phantoms.tissue import draw_fissures, draw_junction, draw_parenchyma, lung_share
 from nnunet_lobe.datasets.phantoms.trees import draw_airways, grow_vessels
 from nnunet_lobe.datasets.phantoms.tubes import Tubes
@@ -119,12 +119,13 @@ def _render(
     vessels = Tubes.join([arteries, veins]).fill(chest.grid, chest.labels)
 
     lung = draw_parenchyma(chest, tissue)
-    if varied and sheets is None:
-        sheets = draw_peak_hu(fissures), draw_completeness(fissures).tolist()
-    if sheets is None:
-        added = draw_fissures(chest, tissue)
-    else:
+    if sheets:
         added, presence[box] = draw_sheets(chest, *sheets, fissures)
+    elif varied:
+        added, _ = draw_sheets(chest, draw_peak_hu(fissures), draw_completeness(fissures).tolist(), fissures)
+        fade_lower_oblique(added, chest, fissures)
+    else:
+        added = draw_fissures(chest, tissue)
     added += draw_junction(chest, tissue)
     if varied:
         # Emphysema spares the pleura, and opaque lung hides it.

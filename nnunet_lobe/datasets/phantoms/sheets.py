@@ -19,6 +19,7 @@ WIDTH_MM = 2.9
 PEAKS_HU = (18.0, 125.0)
 THICKENED_CHANCE = 0.08  # by fluid or scarring
 ABSENT_CHANCES = (0.03, 0.03, 0.15)
+FUSED_CHANCE = 0.2  # of the middle with the lower lobe
 
 
 def draw_peak_hu(rng: np.random.Generator) -> float:
@@ -30,6 +31,16 @@ def draw_completeness(rng: np.random.Generator) -> np.ndarray:
     """The share of each of `SHEETS` that exists."""
     shares = np.minimum(rng.triangular((0.3, 0.25, 0.05), (1.0, 0.9, 0.75), 1.2), 1)
     return shares * (rng.random(3) > ABSENT_CHANCES)
+
+
+def fade_lower_oblique(added: np.ndarray, chest: Chest, rng: np.random.Generator) -> None:
+    """In some patients, take most of the fissure between the middle and the lower lobe out of `added`."""
+    if rng.random() < FUSED_CHANCE:
+        middle, lower = (
+            ramp(chest.grid.blur(chest.within((lobe,)), chest.grid.spacing_mm), 0, 0.05)
+            for lobe in (Lobe.RIGHT_MIDDLE, Lobe.RIGHT_LOWER)
+        )
+        added *= 1 - middle * lower * min(rng.uniform(0.7, 1.3), 1)
 
 
 def draw_sheets(
