@@ -1,5 +1,6 @@
 """From a scan and its lobes to refined lobes, completeness and doubts. Importing it does not import torch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from nnunet_lobe.scans.upright import Upright
 
 if TYPE_CHECKING:
     from nnunet_lobe.fissures.detector import Block, Detector
+    from nnunet_lobe.fissures.lung import Lung
 
 # Beyond these, the detector loses fissures that thin slices of the same scan show. docs/fissures.md has the figures.
 MAX_COMPLETENESS_MM = 1.5
@@ -68,29 +70,32 @@ def examine(
     from nnunet_lobe.fissures.missed import missed_fissures
     from nnunet_lobe.fissures.thickness import MAX_CORRELATION, slice_correlation
 
-    ct, given = Upright.of(scan.image), Upright.of(lobes)
-    readings = {fissure.key: Reading(NO_BOUNDARY) for fissure in WHOLE_FISSURES}
-    warnings: list[str] = []
-    ridges, fitted = [], []
-    for side in LUNG_LOBES:
-        if not (lung := Lung.of(side, ct, given, detector)):
-            continue
+    def study(lung: Lung) -> tuple[Lung, dict[str, Reading], list[Remark]]:
         doubt = too_thick if slice_mm > MAX_COMPLETENESS_MM + _ROUNDING_MM else None
         if not doubt and slice_correlation(lung.hu, lung.labels) > MAX_CORRELATION:
             doubt = _BLURRED
         if refine:
             lung = lung.refined(thick_slices=bool(doubt), coarse=coarse)
-            fitted.append((lung.box, lung.labels.array))
         own = {fissure.key: lung.read(fissure) for fissure in lung.fissures}
-        warnings += missed_fissures(lung.ridges, lung.labels, own.values())
-        readings |= {key: reading.doubted(doubt) for key, reading in own.items()}
-        ridges.append(lung.ridges)
-        del lung  # Its HU would add to the next lung's peak of memory.
-    return Examination(_pasted(lobes, fitted) if fitted else lobes, readings, warnings, ridges=ridges)
+        missed = missed_fissures(lung.ridges, lung.labels, own.values())
+        return lung, {key: reading.doubted(doubt) for key, reading in own.items()}, missed
+
+    ct, given = Upright.of(scan.image), Upright.of(lobes)
+    readings = {fissure.key: Reading(NO_BOUNDARY) for fissure in WHOLE_FISSURES}
+    warnings: list[str] = []
+    # The detector keeps all cores busy, and the rest only one for each lung.
+    lungs = [lung for side in LUNG_LOBES if (lung := Lung.of(side, ct, given, detector))]
+    with ThreadPoolExecutor(len(LUNG_LOBES)) as pool:
+        for place, (lung, own, missed) in enumerate(pool.map(study, lungs)):
+            lungs[place] = lung
+            readings |= own
+            warnings += missed
+    ridges = [lung.ridges for lung in lungs]
+    return Examination(_pasted(lobes, lungs) if refine else lobes, readings, warnings, ridges=ridges)
 
 
-def _pasted(lobes: sitk.Image, lungs: list[tuple[tuple[slice, ...], np.ndarray]]) -> sitk.Image:
+def _pasted(lobes: sitk.Image, lungs: "list[Lung]") -> sitk.Image:
     array = sitk.GetArrayFromImage(lobes)
-    for box, labels in lungs:
-        np.copyto(Turn.of(lobes, "SAR").view(array)[box], labels, where=labels > 0)
+    for lung in lungs:
+        np.copyto(Turn.of(lobes, "SAR").view(array)[lung.box], lung.labels.array, where=lung.labels.array > 0)
     return image_like(array, lobes)

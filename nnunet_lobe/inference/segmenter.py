@@ -130,7 +130,8 @@ class Segmenter:
         return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def segment(self, source: Source, *, series: str | None = None, progress: Progress | None = None) -> Segmentation:
-        return self.restore(self.predict(self.prepare(source, series=series), progress=progress))
+        with reusing_freed_memory():  # Each stage takes the pages that the last one freed.
+            return self.restore(self.predict(self.prepare(source, series=series), progress=progress))
 
     @torch.inference_mode()
     def prepare(self, source: Source, *, series: str | None = None) -> Prepared:

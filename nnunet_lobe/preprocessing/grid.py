@@ -9,11 +9,11 @@ from torch import Tensor
 
 from nnunet_lobe.preprocessing.recipe import Recipe
 from nnunet_lobe.preprocessing.resample import AxisMap, apply, slab_planes, slabs
-from nnunet_lobe.scans.geometry import Turn, affine_of, image_like, spacing_zyx
+from nnunet_lobe.scans.geometry import Turn, affine_of, bounding_box, image_like, spacing_zyx
 
 Box = tuple[slice, ...]
-# From lung to tissue, as the background's logit from -3 to 3: (low, high, offset, scale), like `Grid.window`.
-EDGE_WINDOW, EDGE_LOGITS = (-700, -300, -500, 200 / 3), 3
+# From lung to tissue, as the background's logit from 0 to 6: (low, high, offset, scale), like `Grid.window`.
+EDGE_WINDOW = (-700, -300, -700, 400 / 6)
 
 
 @dataclass(frozen=True)
@@ -72,36 +72,41 @@ class Grid:
         That moves the outline onto the pleura, and does nothing where dense lung meets the wall without an edge.
         """
         inside = self._clip(box)
-        orders = self.recipe.from_network.orders(self.recipe.spacing_mm, self.scan_spacing_mm)
+        logits, labels = logits[:, *within(inside, box)], np.zeros(self.image.GetSize()[::-1], np.uint8)
+        background = logits[0].to(device)
+        if sharpen:  # What is left is the least that it can be at the scan's own voxels.
+            background = background - replace(self, window=EDGE_WINDOW).network_input(inside, device)
+        # Interpolation cannot change a unanimous result, so only the box around the lobes is resampled.
+        lobes = [
+            (logits[1:, slab].to(device).amax(0) > background[slab]).cpu().numpy()
+            for slab in slabs(len(background), logits[:, 0].numel(), device)
+        ]
+        if (found := bounding_box(np.concatenate(lobes), margin=1)) is None:
+            return labels
         outputs = tuple(
-            slice(round(side.start * new / old), round(side.stop * new / old))
-            for side, old, new in zip(inside, self.shape, self.scan_shape, strict=True)
+            slice(round((whole.start + side.start) * new / old), round((whole.start + side.stop) * new / old))
+            for whole, side, old, new in zip(inside, found, self.shape, self.scan_shape, strict=True)
         )
-        labels = np.zeros(self.image.GetSize()[::-1], np.uint8)
-        target = self._turn(labels)[outputs]
+        target, hu = (self._turn(array)[outputs] for array in (labels, sitk.GetArrayViewFromImage(self.image)))
         if not target.size:
             return labels
+        orders = self.recipe.from_network.orders(self.recipe.spacing_mm, self.scan_spacing_mm)
         maps = [
             AxisMap.of(self.shape[a], self.scan_shape[a], outputs[a], order=orders[a], known=inside[a])
             for a in range(3)
         ]
-        used = tuple(axis.inputs for axis in maps)
-        logits = logits[:, *within(used, box)]
-        coarse_edges = replace(self, window=EDGE_WINDOW).network_input(used, device) if sharpen else None
-        hu, (low, high, _, scale) = self._turn(sitk.GetArrayViewFromImage(self.image))[outputs], EDGE_WINDOW
+        used = within(tuple(axis.inputs for axis in maps), inside)
+        background, logits = background[used], logits[1:, *used]
         second, third = maps[1].bands(device), maps[2].bands(device)
-        rows = slab_planes(len(logits) * max(target[0].size, logits[0, 0].numel()), device)
+        low, high, offset, scale = EDGE_WINDOW
+        rows = slab_planes((1 + len(logits)) * max(target[0].size, background[0].numel()), device)
         for slab, inputs, weights in maps[0].bands(device, rows):
-            part = logits[:, inputs].to(device, torch.float32, memory_format=torch.contiguous_format).contiguous()
-            if coarse_edges is not None:  # The least that the scan's own voxels can add, for the test below.
-                part = torch.cat([part[:1] - coarse_edges[inputs] - EDGE_LOGITS, part[1:]])
-            part = apply(part, [(slab, slice(None), weights)], 1)
-            if not background_wins(part).all():  # interpolation cannot change a unanimous result
-                part = apply(apply(part, third, 3), second, 2)
-                if sharpen:
-                    edges = torch.from_numpy(np.array(hu[slab], np.float32, order="C")).to(device)
-                    part[0] += edges.clamp_(low, high).sub_(low).div_(scale)
-                target[slab] = argmax(part).cpu().numpy()
+            part = torch.cat([background[None, inputs].float(), logits[:, inputs].to(device).float()]).contiguous()
+            part = apply(apply(apply(part, [(slab, slice(None), weights)], 1), third, 3), second, 2)
+            if sharpen:
+                edges = torch.from_numpy(np.array(hu[slab], np.float32, order="C")).to(device)
+                part[0] += edges.clamp_(low, high).sub_(offset).div_(scale)
+            target[slab] = argmax(part).cpu().numpy()
         return labels
 
     def as_image(self, labels: np.ndarray) -> sitk.Image:
@@ -118,10 +123,6 @@ class Grid:
 def within(part: Box, box: Box) -> Box:
     """`part` as indices into an array that holds `box`."""
     return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
-
-
-def background_wins(logits: Tensor) -> Tensor:
-    return logits[0] >= logits[1:].amax(0)
 
 
 def argmax(logits: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-_BAND_ROWS = 32  # outputs per matrix product: few enough to skip most zeros, enough to fill the vector units
+_BAND_ROWS = 32  # the shorter side of a block: few enough to skip most zeros, enough to fill the vector units
 _SPLINE_REACH = 12  # a cubic spline's weights fall to 1e-7 within this many voxels
 
 
@@ -52,8 +52,9 @@ class AxisMap:
         np.add.at(weights, (np.arange(len(taps))[:, None], taps - first), values)
         return cls(weights, slice(first, stop))
 
-    def bands(self, device: torch.device, rows: int = _BAND_ROWS) -> list[tuple[slice, slice, Tensor]]:
+    def bands(self, device: torch.device, rows: int | None = None) -> list[tuple[slice, slice, Tensor]]:
         """(outputs, inputs, weights) of the blocks that are not zero."""
+        rows = rows or _BAND_ROWS * max(1, len(self.weights) // self.weights.shape[1])
         bands = []
         for start in range(0, len(self.weights), rows):
             block = self.weights[start : start + rows]

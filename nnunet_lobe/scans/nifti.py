@@ -1,12 +1,11 @@
 """Read NIfTI without ITK, which rejects skewed axes and fills a truncated file up with zeros."""
 
-import gzip
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from nnunet_lobe.errors import Code, LobeError, Remark
 from nnunet_lobe.scans.limits import check_size
@@ -27,7 +26,7 @@ def read_nifti(path: Path, *, first_slice_only: bool = False) -> Volume:
     from nibabel.spatialimages import HeaderDataError
 
     with path.open("rb") as file:
-        opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
+        opener = igzip.open if file.read(2) == b"\x1f\x8b" else open
     try:
         with opener(path, "rb") as stream:
             start = stream.read(Nifti2Header.sizeof_hdr)
@@ -52,7 +51,15 @@ def read_nifti(path: Path, *, first_slice_only: bool = False) -> Volume:
                 plane = np.frombuffer(stream.read(out.size * stored.itemsize), stored).reshape(out.shape)
                 out[...] = plane * np.float64(slope) + intercept if scaled else plane
             stream.read(1)  # gzip checks its checksum on reaching the end
-    except (EOFError, ValueError, KeyError, OverflowError, zlib.error, gzip.BadGzipFile, HeaderDataError) as error:
+    except (
+        EOFError,
+        ValueError,
+        KeyError,
+        OverflowError,
+        isal_zlib.error,
+        igzip.BadGzipFile,
+        HeaderDataError,
+    ) as error:
         raise LobeError(f"{path} is truncated or damaged. Copy or export it again.", Code.DAMAGED) from error
 
     lengths = np.linalg.norm(affine[:, :3], axis=0)

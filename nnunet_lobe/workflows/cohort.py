@@ -53,6 +53,7 @@ def segment_cohort(
     index, count = parse_shard(shard)
     with ThreadPoolExecutor(1) as loader:
         maker = Predictions(load_segmenter, loader)
+        loader.shutdown(wait=False)  # As long as its thread lives, OpenMP counts its team, and lets all teams sleep.
         scans = ScanList(inputs, out, series=series)
         folder = CohortFolder(out, scans.sources)
         run = Run(folder, scans, maker, outputs or Outputs(), examiner or Examiner(), listener, replace_edits)

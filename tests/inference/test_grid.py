@@ -52,6 +52,17 @@ def test_restored_labels_are_stocks(from_mm, to_mm, resampler):
     assert np.mean(grid.restore(logits, tuple(slice(0, n) for n in grid.shape), CPU) != theirs) < 0.001
 
 
+@given(spacings, spacings, st.integers(0, 99))
+def test_a_lobe_in_a_corner_is_restored_whole(from_mm, to_mm, seed):
+    arguments = {"force_separate_z": False, "num_threads": 1}
+    voxels, grid = make_grid(from_mm, to_mm, resample_torch_fornnunet, arguments)
+    logits, rng = torch.zeros(2, *grid.shape), np.random.default_rng(seed)
+    logits[0] = 1
+    logits[1][tuple(slice(start, start + 2) for start in rng.integers(grid.shape))] = 97
+    theirs = resample_torch_fornnunet(logits.numpy(), voxels.shape, to_mm, from_mm, **arguments).argmax(0)
+    assert np.array_equal(grid.restore(logits, tuple(slice(0, n) for n in grid.shape), CPU), theirs)
+
+
 def test_sharpening_moves_an_outline_towards_an_edge_and_needs_one():
     voxels, grid = make_grid((1, 1, 1), (4, 4, 4), resample_torch_fornnunet, {"force_separate_z": False})
     box, errors = tuple(slice(0, n) for n in grid.shape), {True: 0, False: 0}

@@ -19,6 +19,7 @@ from nnunet_lobe.cli.options import (
     ScansInMemoryOption,
     ShardOption,
 )
+from nnunet_lobe.cli.process import prepare_for_threads
 from nnunet_lobe.errors import Code, LobeError
 from nnunet_lobe.files import write_json
 
@@ -62,12 +63,11 @@ def measure(
                 Code.BAD_OPTION,
             )
         from nnunet_lobe.cli.progress import Terminal
-        from nnunet_lobe.memory import share_one_heap
         from nnunet_lobe.workflows.cohort import measure_cohort
         from nnunet_lobe.workflows.cohort_case import Outputs
         from nnunet_lobe.workflows.measure import Examiner
 
-        share_one_heap()
+        prepare_for_threads()
         with Terminal(out) as terminal:
             outcomes = measure_cohort(
                 ct,

@@ -19,6 +19,7 @@ from nnunet_lobe.cli.options import (
     ShardOption,
     words,
 )
+from nnunet_lobe.cli.process import loading_for_good, prepare_for_threads
 
 if TYPE_CHECKING:
     from nnunet_lobe.inference import Segmenter
@@ -68,11 +69,11 @@ def segment(
 ) -> None:
     """Segment the lobes of one scan or a cohort. Run it again to resume, or to measure masks that you corrected."""
     from nnunet_lobe.cli.progress import Terminal
-    from nnunet_lobe.memory import share_one_heap
     from nnunet_lobe.workflows.cohort import segment_cohort
     from nnunet_lobe.workflows.cohort_case import Outputs
     from nnunet_lobe.workflows.measure import Examiner
 
+    @loading_for_good()
     def load() -> "Segmenter":
         from nnunet_lobe.inference import Segmenter
 
@@ -95,7 +96,7 @@ def segment(
 
     warnings.filterwarnings("ignore", module=__name__)  # the model's warnings, which Terminal prints more plainly
     outputs = Outputs(mask_format.lower().lstrip("."), parse_numbering(numbering), fissures, dicom_seg, detector_map)
-    share_one_heap()
+    prepare_for_threads()
     with Terminal(out) as terminal:
         outcomes = segment_cohort(
             inputs,
