@@ -18,18 +18,19 @@ from nnunet_lobe.memory import reuse_freed_memory
 from nnunet_lobe.method import LobeObjective, Terms
 from nnunet_lobe.method.objective import FissureLoss
 from nnunet_lobe.method.tensors import one_hot
-from nnunet_lobe.networks import accelerate, build_network
+from nnunet_lobe.networks import accelerate
 from nnunet_lobe.networks.lineage import inherited_warnings, lineage_of
 from nnunet_lobe.preprocessing.recipe import Recipe
 from nnunet_lobe.training import sampling
+from nnunet_lobe.training.activations import largest_activation
 from nnunet_lobe.training.augmentation import CROP_FACTOR, StrongAugmentation
 from nnunet_lobe.training.base import FissureAwareTrainer, as_numbers, overlap_counts
 from nnunet_lobe.training.given_weights import check_given_weights, weights_being_given
 from nnunet_lobe.training.muon import Muon
 from nnunet_lobe.training.orientation import orientation_doubt
 from nnunet_lobe.training.parent import start_from_parent
-from nnunet_lobe.training.rehearsal import Rehearsal
-from nnunet_lobe.training.settings import BLOCK, stored_settings
+from nnunet_lobe.training.rehearsal import parent_network, rehearsal_loss
+from nnunet_lobe.training.settings import BLOCK, FOR_PREDICTION, stored_settings
 from nnunet_lobe.training.validation import validate
 
 TERMS = ("ace", "dice", "fissure")
@@ -48,6 +49,7 @@ class LobeTrainer(FissureAwareTrainer):
         "Fissure term, before λ3": ("train_fissure", "val_fissure"),
         "Schedule": ("alpha", "lambda3"),
         "ΣZ/ΣG: generated over true fissure mass": ("fissure_mass_ratio",),
+        "Largest activation; fp16 ends at 65,504": ("largest_activation",),
     }
 
     def fissure_loss(self) -> FissureLoss | None:
@@ -61,6 +63,8 @@ class LobeTrainer(FissureAwareTrainer):
         self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = settings.epoch_length(
             len(self.do_split()[0]), self.configuration_manager.batch_size
         )
+        if self.fold == "all":  # It validates on its training cases, which is worth little time.
+            self.num_val_iterations_per_epoch = math.ceil(self.num_val_iterations_per_epoch / 5)
         super().initialize()
         if given := weights_being_given():
             weights = self._bare_network().state_dict()
@@ -72,7 +76,7 @@ class LobeTrainer(FissureAwareTrainer):
 
     def recipe(self) -> dict[str, Any]:
         return self.settings.model_dump(
-            mode="json", exclude={"checkpoint_minutes", "registration_epochs", "refine", "sharpen"}
+            mode="json", exclude={"checkpoint_minutes", "registration_epochs", *FOR_PREDICTION}
         ) | {"training_cases": sorted(map(str, self.do_split()[0]))}
 
     @staticmethod
@@ -206,26 +210,21 @@ class LobeTrainer(FissureAwareTrainer):
             crops = (batch[key].to(self.device, non_blocking=True) for key in ("data", "target"))
             batch = dict(zip(("data", "target"), self._strong_augmentation(*crops), strict=True))
         _, target, terms = self._forward(batch)
-        if self._rehearsal:
+        if parent := self._rehearsed_parent:
             others, _ = self._strong_augmentation(batch["data"].to(self.device), target)
             with self._autocast():
-                terms.total = terms.total + self.settings.rehearsal_weight * self._rehearsal(self.network, others)
+                terms.total = terms.total + self.settings.rehearsal_weight * rehearsal_loss(
+                    self.network, parent, others
+                )
         return self.descend(_named(terms))
 
     @cached_property
-    def _rehearsal(self) -> Rehearsal | None:
+    def _rehearsed_parent(self) -> nn.Module | None:
         if not (self.parent and self.settings.rehearsal_weight):
             return None
-        recipe = self._strong_augmentation.recipe
-        if recipe.normalization != "CTNormalization":  # The augmentation needs to know the HU.
-            return None
-        parent = build_network(
-            recipe.architecture, input_channels=1, output_channels=recipe.channels, deep_supervision=False
-        )
-        start_from_parent(
-            parent, Path(self.preprocessed_dataset_folder).parent, self.parent, self.dataset_json["labels"]
-        )
-        return Rehearsal(accelerate(parent, precision=self.settings.precision).to(self.device).eval())
+        prepared, labels = Path(self.preprocessed_dataset_folder).parent, self.dataset_json["labels"]
+        parent = parent_network(self._strong_augmentation.recipe, prepared, self.parent, labels)
+        return parent and accelerate(parent, precision=self.settings.precision).to(self.device)
 
     @cached_property
     def _strong_augmentation(self) -> StrongAugmentation:
@@ -254,6 +253,9 @@ class LobeTrainer(FissureAwareTrainer):
             self.logger.log(f"val_{term}", self.mean_over_ranks(val_outputs, term), self.current_epoch)
         generated, true = (self.mean_over_ranks(val_outputs, key) for key in ("generated_mass", "true_mass"))
         self.logger.log("fissure_mass_ratio", generated / true if true else math.nan, self.current_epoch)
+        with self._autocast():
+            peak = largest_activation(self._bare_network(), next(self.dataloader_val)["data"].to(self.device))
+        self.logger.log("largest_activation", peak, self.current_epoch)
         latest = {key: self.logger.get_value(key, step=-1) for keys in self.panels.values() for key in keys}
         self.print_to_log_file(
             ", ".join(f"{key} {value:.4f}" for key, value in latest.items() if not math.isnan(value))

@@ -17,7 +17,7 @@ from nnunet_lobe.files import write_bytes
 from nnunet_lobe.networks import distinct_tensors
 from nnunet_lobe.networks.lineage import PARENT_KEY, Lineage
 from nnunet_lobe.preprocessing.recipe import Json
-from nnunet_lobe.training.settings import BLOCK, Settings, tuning_settings
+from nnunet_lobe.training.settings import BLOCK, FOR_PREDICTION, Settings, tuning_settings
 from nnunet_lobe.training.stamps import digest
 
 OUTPUT_LAYERS = ".seg_layers."
@@ -37,7 +37,7 @@ class Parent:
     def settings(self, cases: int, assignments: Sequence[str]) -> Settings:
         backward = np.argsort(self.plans["transpose_forward"])
         own = self.configuration.get(BLOCK, {})
-        kept = "base_features", "max_features", "hu_window", "refine", "sharpen"
+        kept = "base_features", "max_features", "hu_window", *FOR_PREDICTION
         inherited = {key: own[key] for key in kept if key in own}
         residual = self.configuration["architecture"]["network_class_name"].endswith(".ResidualEncoderUNet")
         inherited["network"] = "resenc" if residual else "plain"

@@ -1,6 +1,7 @@
 """The per-epoch log: nnU-Net's values and ours, as progress.png and progress.csv."""
 
 import csv
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -28,6 +29,11 @@ class ProgressLog(LocalLogger):
             "Learning rate": ("lrs",),
             "Seconds per epoch": ("seconds",),
         }
+
+    def load_checkpoint(self, checkpoint: dict[str, list[float]]) -> None:
+        """A run may have been begun by a release that logged fewer values."""
+        epochs = len(checkpoint["val_losses"])
+        super().load_checkpoint({key: [math.nan] * epochs for key in self.my_fantastic_logging} | checkpoint)
 
     def plot_progress_png(self, output_folder: str) -> None:
         log = self.my_fantastic_logging

@@ -19,6 +19,7 @@ from pydantic import (
 from nnunet_lobe.errors import Code, LobeError
 
 BLOCK = "nnunet_lobe"
+FOR_PREDICTION = ("refine", "sharpen")  # the settings that leave the training as it is
 
 
 def _numbers(value: Any) -> Any:

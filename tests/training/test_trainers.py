@@ -20,6 +20,7 @@ from nnunet_lobe.method import RegistrationLoss, fissure_truth, generate_fissure
 from nnunet_lobe.method.tensors import one_hot
 from nnunet_lobe.scans.geometry import canonical
 from nnunet_lobe.training import registration_trainer
+from nnunet_lobe.training.activations import largest_activation
 from nnunet_lobe.training.label_patches import LabelPatches
 from nnunet_lobe.training.muon import Muon
 from nnunet_lobe.training.run import make_trainer, train
@@ -42,10 +43,16 @@ def test_each_arm_trains_and_logs_its_terms(plan, trainer, name, alpha, lambda3)
     assert bool(last["train_fissure"]) == bool(first["val_fissure"]) == bool(lambda3)
     terms = sum(float(last[f"train_{term}"] or 0) for term in ("ace", "dice", "fissure"))
     assert float(last["train_losses"]) == pytest.approx(terms, rel=1e-4)
-    assert float(last["fissure_mass_ratio"]) > 0
+    assert float(last["fissure_mass_ratio"]) > 0 and float(last["largest_activation"]) > 0
     assert Path(run.output_folder, "progress.png").exists()
     checkpoint = torch.load(Path(run.output_folder, "checkpoint_final.pth"), weights_only=False)
     assert checkpoint["inference_allowed_mirroring_axes"] is None
+
+
+def test_the_largest_activation_is_seen_behind_a_norm():
+    network = torch.nn.Sequential(torch.nn.Conv3d(1, 1, 1, bias=False), torch.nn.InstanceNorm3d(1))
+    torch.nn.init.constant_(network[0].weight, -1000)
+    assert largest_activation(network, torch.arange(8.0).view(1, 1, 2, 2, 2)) == 7000
 
 
 @pytest.mark.parametrize("augmentation", ["nnunet", "light", "noise"])
