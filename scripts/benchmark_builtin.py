@@ -11,6 +11,7 @@ import argparse
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -53,15 +54,21 @@ def noisy(ct: sitk.Image) -> sitk.Image:
     return image_like(np.rint(hu + noise).astype(np.int16), ct)
 
 
-def renderings(segmenter: Segmenter, folder: str, numbering: str) -> None:
-    results, flagged = [], 0
-    for seed, path in enumerate(files_by_case(Path(folder)).values()):
+def plausible_maps(folder: str, numbering: str) -> Iterator[tuple[int, sitk.Image]]:
+    """Each with its place in the folder, which seeds its rendering."""
+    for place, path in enumerate(files_by_case(Path(folder)).values()):
         lobes = read_lobes(path, parse_numbering(numbering))
         if not audit_lobes(lobes).problems:
-            lobes = frame_lobes(lobes, spacing_mm=RENDERED_MM)
-            result = segmenter.segment(render_ct(lobes, seed))
-            results.append(scores(result.lobes, lobes))
-            flagged += bool(result.warnings)
+            yield place, lobes
+
+
+def renderings(segmenter: Segmenter, folder: str, numbering: str) -> None:
+    results, flagged = [], 0
+    for seed, whole in plausible_maps(folder, numbering):
+        lobes = frame_lobes(whole, spacing_mm=RENDERED_MM)
+        result = segmenter.segment(render_ct(lobes, seed))
+        results.append(scores(result.lobes, lobes))
+        flagged += bool(result.warnings)
     report(f"renderings of {len(results)} maps, {flagged} of them flagged: mean", np.mean(results, axis=0))
     report("the worst of each", np.append(np.min(results, axis=0)[:2], np.max(results, axis=0)[2]))
 
