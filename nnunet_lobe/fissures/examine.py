@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import LUNG_LOBES, WHOLE_FISSURES
 from nnunet_lobe.errors import Code, Remark
+from nnunet_lobe.fissures.fused import GUESSED
 from nnunet_lobe.fissures.readings import NO_BOUNDARY, Reading, unread
 from nnunet_lobe.scans.geometry import Turn, image_like
 from nnunet_lobe.scans.read import Scan
@@ -56,7 +57,8 @@ def examine(
 ) -> Examination:
     """`lobes` is 0..5 on the scan's grid, and is not changed.
 
-    `coarse` lobes were made on voxels too large to follow a fissure, so even a boundary that lies near it is fitted.
+    `coarse` lobes were made on voxels too large to follow a fissure, so even a boundary that lies near it is fitted,
+    and a middle lobe that they have lost to the lower one is guessed anew.
     """
     slice_mm = max(scan.slice_thickness_mm, *scan.image.GetSpacing())
     too_thick = (
@@ -74,11 +76,14 @@ def examine(
         doubt = too_thick if slice_mm > MAX_COMPLETENESS_MM + _ROUNDING_MM else None
         if not doubt and slice_correlation(lung.hu, lung.labels) > MAX_CORRELATION:
             doubt = _BLURRED
+        remarks = []
         if refine:
             lung = lung.refined(thick_slices=bool(doubt), coarse=coarse)
+            if coarse and (guessed := lung.with_middle_lobe_guessed()):
+                lung, remarks = guessed.refined(thick_slices=bool(doubt), coarse=coarse), [GUESSED]
         own = {fissure.key: lung.read(fissure) for fissure in lung.fissures}
-        missed = missed_fissures(lung.ridges, lung.labels, own.values())
-        return lung, {key: reading.doubted(doubt) for key, reading in own.items()}, missed
+        remarks += missed_fissures(lung.ridges, lung.labels, own.values())
+        return lung, {key: reading.doubted(doubt) for key, reading in own.items()}, remarks
 
     ct, given = Upright.of(scan.image), Upright.of(lobes)
     readings = {fissure.key: Reading(NO_BOUNDARY) for fissure in WHOLE_FISSURES}
@@ -86,10 +91,10 @@ def examine(
     # The detector keeps all cores busy, and the rest only one for each lung.
     lungs = [lung for side in LUNG_LOBES if (lung := Lung.of(side, ct, given, detector))]
     with ThreadPoolExecutor(len(LUNG_LOBES)) as pool:
-        for place, (lung, own, missed) in enumerate(pool.map(study, lungs)):
+        for place, (lung, own, remarks) in enumerate(pool.map(study, lungs)):
             lungs[place] = lung
             readings |= own
-            warnings += missed
+            warnings += remarks
     ridges = [lung.ridges for lung in lungs]
     return Examination(_pasted(lobes, lungs) if refine else lobes, readings, warnings, ridges=ridges)
 

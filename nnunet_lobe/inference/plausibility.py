@@ -7,7 +7,7 @@ from nnunet_lobe.errors import Code, LobeError, Remark, code_of
 from nnunet_lobe.scans.audit import audit_lobes, cut_faces
 from nnunet_lobe.scans.left_out import lung_left_out
 from nnunet_lobe.scans.read import Scan
-from nnunet_lobe.scans.shape import Shape
+from nnunet_lobe.scans.shape import MAX_LOWER_FRONT_SHARE, Shape, lower_front_share
 from nnunet_lobe.scans.upright import Upright
 
 MIN_LABELLED_SHARE = 0.8  # of the aerated lungs, which include the large airways
@@ -35,6 +35,14 @@ def check_lobes(lobes: sitk.Image, scan: Scan) -> list[str]:
                 f"{proof[0]} {known[Code.ORIENTATION_DOUBTED]}",
                 Code.ORIENTATION_DOUBTED,
             )
+    upright = Upright.of(lobes)
+    if (share := lower_front_share(upright.sample(upright.steps))) > MAX_LOWER_FRONT_SHARE:
+        doubts.append(
+            Remark(
+                f"The right lower lobe fills {share:.0%} of the front of its lung. It may hold the middle lobe.",
+                Code.LOBES_MISPLACED,
+            )
+        )
     return doubts + (uncovered or lung_left_out(labels, scan.lungs))
 
 

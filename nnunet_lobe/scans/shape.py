@@ -11,6 +11,7 @@ from nnunet_lobe.scans.geometry import bounding_box
 from nnunet_lobe.scans.upright import SAMPLING_MM, Upright
 
 MAX_OUT_OF_ORDER_ML = 5.0  # Tang's plausible maps have less than 0.1
+MAX_LOWER_FRONT_SHARE = 0.42  # and at most 0.26 of this
 # The smoothing in mm, and the area that it may take away: a share and cm². A lung's thin recesses always lose some.
 FISSURE_LIMITS, OUTLINE_LIMITS = (8.0, 0.1, 15.0), (4.0, 0.25, 400.0)
 
@@ -112,6 +113,13 @@ class Shape:
                 smooth = ndimage.gaussian_filter(faces[box], sigma_mm / self.spacing_mm, output="f4", truncate=2)
                 areas += np.array([np.count_nonzero(faces), np.abs(smooth).sum()]) * face_mm2 / 100
         return areas.clip(1e-3)
+
+
+def lower_front_share(labels: np.ndarray) -> float:
+    """The share that the lower lobe takes of the front quarter of an upright map's right lung."""
+    lung = np.isin(labels, LUNG_LOBES["right"]).sum(axis=(0, 2))
+    front = lung.cumsum() > 0.75 * lung.sum()
+    return float(np.count_nonzero(labels[:, front] == Lobe.RIGHT_LOWER) / max(lung[front].sum(), 1))
 
 
 def _disorder(sides: np.ndarray, slope: float) -> int:

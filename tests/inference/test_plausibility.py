@@ -122,6 +122,15 @@ def test_a_mass_that_runs_into_the_mediastinum():
     assert any("dense tissue" in remark for remark in check(*changed(band)))
 
 
+def test_a_lower_lobe_that_holds_the_middle_one_is_flagged():
+    def swallow(case):
+        z, y, _ = np.indices(case.labels.shape)
+        false_middle = (case.labels == 3) & (y - z > np.median((y - z)[case.labels == 3]))
+        case.labels[case.labels == 4], case.labels[false_middle] = 5, 4
+
+    assert any("of the front of its lung" in remark for remark in check(*changed(swallow)))
+
+
 def test_other_tools_masks_get_a_warning_and_no_refusal():
     ct, lobes = spoil("mass left out, at the wall", 60)
     fit = fit_to_lungs(lobes, read_scan(ct).lungs)

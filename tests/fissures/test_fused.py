@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from nnunet_lobe.fissures.fused import GUESSED
+
+array = sitk.GetArrayFromImage
+
+
+def swallowed(block, false_middle_mm=20):
+    """The lower lobe holds the middle one, and the front of the upper lobe has its name."""
+    truth = array(block.lobes())
+    return block.image(np.select([truth == 4, (truth == 3) & (block.y > false_middle_mm)], np.uint8([5, 4]), truth))
+
+
+@pytest.mark.parametrize("false_middle_mm", [20, 99])
+def test_a_swallowed_middle_lobe_is_guessed_anew_and_flagged(block, look, false_middle_mm):
+    found = look(block.scan(oblique=False), swallowed(block, false_middle_mm), refine=True, coarse=True)
+    lobes, truth = array(found.lobes), array(block.lobes())
+    dice = [2 * np.sum((lobes == n) & (truth == n)) / (np.sum(lobes == n) + np.sum(truth == n)) for n in (3, 4, 5)]
+    assert dice[0] > 0.95 and min(dice) > 0.6
+    assert GUESSED in found.warnings
+
+
+def test_a_user_s_lobes_keep_their_names(block, look):
+    found = look(block.scan(oblique=False), swallowed(block, 99), refine=True)
+    assert not (array(found.lobes) == 4).any() and GUESSED not in found.warnings
+
+
+def test_a_small_middle_lobe_under_a_visible_fissure_stays(make_block, look):
+    block = make_block()
+    block.oblique, block.horizontal = block.oblique - 40, block.horizontal - 20
+    found = look(block.scan(), block.lobes(), refine=True, coarse=True)
+    assert np.mean(array(found.lobes) != array(block.lobes())) < 0.01 and GUESSED not in found.warnings
+
+
+def test_a_resected_upper_lobe_is_not_put_back(block, look):
+    lobes = block.image(np.uint8([0, 1, 2, 4, 5, 5])[array(block.lobes())])
+    assert not (array(look(block.scan(oblique=False), lobes, refine=True, coarse=True).lobes) == 3).any()
