@@ -1,7 +1,7 @@
 """The figures of docs/model-card.md, through `Segmenter` with its defaults.
 
 python scripts/benchmark_builtin.py [--model MODEL] [--pair CT LOBES NUMBERING]... [--twins CT CT] [--thin CT]...
-    [--maps FOLDER NUMBERING] [--time CT]
+    [--maps FOLDER NUMBERING] [--time CT]...
 
 --twins are two reconstructions of one acquisition. Each of --maps that passes the audit gets a rendered CT. --time
 needs an idle machine, and `pip install lungmask` for the network that it is compared with.
@@ -23,11 +23,13 @@ from nnunet_lobe import Segmenter
 from nnunet_lobe.analysis.metrics import ASSD, DICE, score_case
 from nnunet_lobe.anatomy import Lobe, parse_numbering
 from nnunet_lobe.datasets.phantoms import frame_lobes, render_ct
+from nnunet_lobe.inference.export import export_model
 from nnunet_lobe.scans.audit import audit_lobes
 from nnunet_lobe.scans.geometry import canonical, image_like, spacing_zyx
 from nnunet_lobe.scans.labels import read_lobes
 from nnunet_lobe.scans.names import case_name, files_by_case
 from nnunet_lobe.scans.read import read_scan
+from nnunet_lobe.scans.write import write_image
 
 THICK_MM, NOISE_HU, RENDERED_MM = 5.0, 60.0, 1.5
 
@@ -85,13 +87,27 @@ def lungmask_seconds(slices: int) -> float:
     return time.perf_counter() - start
 
 
-def time_command(scan: str, model: str) -> None:
-    with tempfile.TemporaryDirectory() as out:
-        costs = [run("nnunet-lobe", "segment", scan, "-o", Path(out, str(n)), "--model", model) for n in range(3)]
-    seconds, size = statistics.median(cost.seconds for cost in costs), read_scan(scan).image.GetSize()
-    print(f"\n`segment` on {size}, median of three: {seconds:.1f} s, {max(cost.gigabytes for cost in costs):.1f} GB")
-    theirs = lungmask_seconds(size[2])
-    print(f"lungmask's network alone: {theirs:.1f} s, {theirs / seconds:.1f} times as long")
+def time_commands(scan: str, model: str, work: Path) -> float:
+    """Returns the median of three runs of `segment`. nnU-Net runs the same weights, once."""
+    costs = [run("nnunet-lobe", "segment", scan, "-o", work / str(n), "--model", model) for n in range(3)]
+    seconds = statistics.median(cost.seconds for cost in costs)
+    export_model(model, work / "model", format="nnunet")
+    write_image((ct := read_scan(scan).image), work / "in" / "scan_0000.nii.gz")
+    folds = [folder.name.removeprefix("fold_") for folder in (work / "model").glob("fold_*")]
+    folders = "-i", work / "in", "-o", work / "out", "-m", work / "model"
+    stock = run("nnUNetv2_predict_from_modelfolder", *folders, "-f", *folds, "-device", "cpu")
+    ours = f"{seconds:.1f} s ({', '.join(f'{cost.seconds:.1f}' for cost in costs)})"
+    memory = f"{max(cost.gigabytes for cost in costs):.1f} GB"
+    row(case_name(Path(scan)), ct.GetSize(), f"{ours}, {memory}", stock, f"{stock.seconds / seconds:.1f}x")
+    return seconds
+
+
+def speed(scans: list[str], model: str) -> None:
+    header("scan", "voxels", "`segment`", "nnU-Net's prediction", "ratio")
+    with tempfile.TemporaryDirectory() as work:
+        seconds = [time_commands(scan, model, Path(work, str(number))) for number, scan in enumerate(scans)]
+    theirs = lungmask_seconds(read_scan(scans[0]).image.GetDepth())
+    print(f"\nlungmask's network alone, on the first: {theirs:.1f} s, {theirs / seconds[0]:.1f} times as long")
 
 
 def main() -> None:
@@ -102,7 +118,7 @@ def main() -> None:
     parser.add_argument("--twins", nargs=2)
     parser.add_argument("--thin", action="append", default=[])
     parser.add_argument("--maps", nargs=2)
-    parser.add_argument("--time")
+    parser.add_argument("--time", action="append")
     options = parser.parse_args()
     segmenter = Segmenter(options.model, refine=options.refine)
     header("test", "Dice", "middle lobe's Dice", "fissure ASSD, mm")
@@ -119,7 +135,7 @@ def main() -> None:
     if options.maps:
         renderings(segmenter, *options.maps)
     if options.time:
-        time_command(options.time, options.model)
+        speed(options.time, options.model)
 
 
 if __name__ == "__main__":
