@@ -9,7 +9,6 @@ import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import LUNG_LOBES, WHOLE_FISSURES
 from nnunet_lobe.errors import Code, Remark
-from nnunet_lobe.fissures.fused import GUESSED
 from nnunet_lobe.fissures.readings import NO_BOUNDARY, Reading, unread
 from nnunet_lobe.scans.geometry import Turn, image_like
 from nnunet_lobe.scans.read import Scan
@@ -68,6 +67,7 @@ def examine(
     if slice_mm > MAX_DETECTOR_MM + _ROUNDING_MM:
         note = Remark(f"No fissure shows in slices of {slice_mm:.3g} mm, so none was fitted.", Code.THICK_SLICES)
         return Examination(lobes, unread(too_thick), notes=[note] if refine else [])
+    from nnunet_lobe.fissures.fused import GUESSED, with_middle_lobe_guessed
     from nnunet_lobe.fissures.lung import Lung
     from nnunet_lobe.fissures.missed import missed_fissures
     from nnunet_lobe.fissures.thickness import MAX_CORRELATION, slice_correlation
@@ -79,7 +79,7 @@ def examine(
         remarks = []
         if refine:
             lung = lung.refined(thick_slices=bool(doubt), coarse=coarse)
-            if coarse and (guessed := lung.with_middle_lobe_guessed()):
+            if coarse and (guessed := with_middle_lobe_guessed(lung)):
                 lung, remarks = guessed.refined(thick_slices=bool(doubt), coarse=coarse), [GUESSED]
         own = {fissure.key: lung.read(fissure) for fissure in lung.fissures}
         remarks += missed_fissures(lung.ridges, lung.labels, own.values())

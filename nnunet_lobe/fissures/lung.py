@@ -8,7 +8,6 @@ from nnunet_lobe.anatomy import LUNG_LOBES, RIGHT_HORIZONTAL, WHOLE_FISSURES, Wh
 from nnunet_lobe.fissures.completeness import read_fissure
 from nnunet_lobe.fissures.detector import Block, Detector, resample
 from nnunet_lobe.fissures.fit import find_move, mend_pieces
-from nnunet_lobe.fissures.fused import MAX_HORIZONTAL_PERCENT, guess_middle_lobe, is_swallowed
 from nnunet_lobe.fissures.readings import NO_BOUNDARY, Reading
 from nnunet_lobe.fissures.surface import Labels, Surface, side_table
 from nnunet_lobe.scans.geometry import bounding_box
@@ -45,25 +44,12 @@ class Lung:
 
     def refined(self, *, thick_slices: bool, coarse: bool) -> "Lung":
         """With its boundaries on the fissures: the oblique first, since the horizontal one ends on it."""
-        lung = self._copy()
+        lung = replace(self, labels=replace(self.labels, array=self.labels.array.copy()))
         for fissure in self.fissures:
             min_share = MIN_THICK_HORIZONTAL_SHARE if thick_slices and fissure == RIGHT_HORIZONTAL else 0
             lung._fit(fissure, min_share, coarse=coarse)
         mend_pieces(lung.labels.array, self.labels.array)
         return lung
-
-    def with_middle_lobe_guessed(self) -> "Lung | None":
-        """None unless the lower lobe seems to have swallowed it."""
-        if not is_swallowed(self.labels):
-            return None
-        if (self.read(RIGHT_HORIZONTAL).completeness.completeness_percent or 0) > MAX_HORIZONTAL_PERCENT:
-            return None
-        lung = self._copy()
-        guess_middle_lobe(lung.labels)
-        return lung
-
-    def _copy(self) -> "Lung":
-        return replace(self, labels=replace(self.labels, array=self.labels.array.copy()))
 
     def _fit(self, fissure: WholeFissure, min_share: float, *, coarse: bool) -> None:
         labels, sides = self.labels, side_table(fissure)

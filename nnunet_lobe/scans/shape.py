@@ -25,12 +25,13 @@ class _Boundary:
     disorder: str
 
 
+_OBLIQUE_SLOPES = (0.5, 3)
 _BOUNDARIES = (
     _Boundary(
         "left oblique fissure",
         (Lobe.LEFT_UPPER,),
         (Lobe.LEFT_LOWER,),
-        (0.5, 3),
+        _OBLIQUE_SLOPES,
         "the left upper lobe lies under or behind the lower one",
     ),
     _Boundary(
@@ -44,7 +45,7 @@ _BOUNDARIES = (
         "right oblique fissure",
         (Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE),
         (Lobe.RIGHT_LOWER,),
-        (0.5, 3),
+        _OBLIQUE_SLOPES,
         "the right upper or middle lobe lies under or behind the lower one",
     ),
 )
@@ -66,17 +67,21 @@ class Shape:
         return cls(upright.array[np.ix_(*(pick.astype(int) for pick in picks))], spacing_mm)
 
     def out_of_order(self) -> list[str]:
-        worst_ml = {}
-        for boundary in _BOUNDARIES:
-            sides, (up_mm, forward_mm, _) = self._sides(boundary.above, boundary.below), self.spacing_mm
-            worst_ml[boundary.disorder] = max(_disorder(sides, slope * up_mm / forward_mm) for slope in boundary.slopes)
+        worst_ml = {b.disorder: self._disorder_ml(self._sides(b.above, b.below), b.slopes) for b in _BOUNDARIES}
         lungs = self._sides(LUNG_LOBES["right"], LUNG_LOBES["left"])
-        worst_ml["a lobe of one lung lies in the other lung"] = _disorder(lungs.T, 0)
+        worst_ml["a lobe of one lung lies in the other lung"] = self._disorder_ml(lungs.T, (0,))
         return [
             Remark(f"Impossible order: {words} ({ml:.0f} mL).", Code.LOBES_MISPLACED)
-            for words, voxels in worst_ml.items()
-            if (ml := voxels * self.spacing_mm.prod() / 1000) > MAX_OUT_OF_ORDER_ML
+            for words, ml in worst_ml.items()
+            if ml > MAX_OUT_OF_ORDER_ML
         ]
+
+    def middle_behind_lower_ml(self) -> float:
+        return self._disorder_ml(self._sides((Lobe.RIGHT_MIDDLE,), (Lobe.RIGHT_LOWER,)), _OBLIQUE_SLOPES)
+
+    def _disorder_ml(self, sides: np.ndarray, slopes: tuple[float, ...]) -> float:
+        up_mm, forward_mm, _ = self.spacing_mm
+        return max(_disorder(sides, slope * up_mm / forward_mm) for slope in slopes) * self.spacing_mm.prod() / 1000
 
     def ragged(self) -> list[str]:
         problems: list[str] = []

@@ -22,6 +22,14 @@ def test_a_swallowed_middle_lobe_is_guessed_anew_and_flagged(block, look, false_
     assert GUESSED in found.warnings
 
 
+def test_a_middle_lobe_that_is_tangled_with_the_lower_one_gets_a_plane(block, look):
+    truth = array(block.lobes())
+    tangled = np.where(truth < 4, truth, np.where(np.sin(block.y / 6) > 0, 4, 5)).astype(np.uint8)
+    found = look(block.scan(oblique=False), block.image(tangled), refine=True, coarse=True)
+    assert np.mean(array(found.lobes) != truth) < np.mean(tangled != truth) / 2
+    assert GUESSED in found.warnings
+
+
 def test_a_user_s_lobes_keep_their_names(block, look):
     found = look(block.scan(oblique=False), swallowed(block, 99), refine=True)
     assert not (array(found.lobes) == 4).any() and GUESSED not in found.warnings
