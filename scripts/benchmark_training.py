@@ -164,7 +164,7 @@ def main() -> None:
     # Without workers, a seed repeats a run.
     os.environ.update(nnUNet_raw=str(out / "raw"), nnUNet_preprocessed=str(out / "preprocessed"), nnUNet_n_proc_DA="0")
     if not (raw := out / "raw" / DATASET).exists():
-        convert_builtin(1, options.scans, name="Builtin", seed=1)
+        convert_builtin(1, options.scans, name="Builtin")
     plans = read_json(plan_dataset(1, preset_settings("default", SIZE.split())).path)
     tests = test_cases(raw, options)
     if "plateau" in options.only:

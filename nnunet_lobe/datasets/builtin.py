@@ -23,7 +23,7 @@ from nnunet_lobe.scans.write import write_image
 
 LABELS = Path(__file__).with_name("builtin_labels")
 LICENCE = "CC BY 4.0. Learned from scans of The Cancer Imaging Archive, which nnunet-lobe's model card credits"
-GENERATED, VARIANTS = 70, 8
+GENERATED, VARIANTS = 260, 16
 REFILL_EVERY = 4  # variants
 Pair = tuple[sitk.Image, sitk.Image]
 
@@ -53,7 +53,7 @@ def convert_builtin(
     cases: int = GENERATED,
     variants: int = VARIANTS,
     spacing_mm: float = 3.5,
-    seed: int = 0,
+    seed: int = 1,
     exclude: Sequence[str] = (),
     workers: int | None = None,
 ) -> Conversion:
