@@ -12,7 +12,6 @@ import itertools
 import os
 import tempfile
 import time
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -77,6 +76,7 @@ PLATEAU = [
     Run("ours, SGD", "fgm", changes={"optimizer": "sgd"}),
     Run("ours, Muon", "fgm"),
 ]
+SHORT = Run("ours, Muon, 2,000 steps", "fgm", 8)
 ABLATION = [[Run(arm.title, arm.name, 10, 100, seed) for seed in range(3)] for arm in ARMS if not arm.is_stock]
 
 
@@ -96,12 +96,12 @@ def test_cases(raw: Path, options: argparse.Namespace) -> Tests:
     }
 
 
-def scored(model: Path, tests: Tests) -> dict[str, np.ndarray]:
+def scored(model: Path, tests: Tests, *, clean_up: bool = False) -> dict[str, np.ndarray]:
     """Dice in percent and fissure ASSD, (cases, 2) for each kind of test."""
-    path = model / "scores.json"
+    path = model / ("cleaned_scores.json" if clean_up else "scores.json")
     known = read_json(path) if path.exists() else {}
     for kind in tests.keys() - known.keys():
-        segmenter = Segmenter(model, refine=False, completeness=False, **AS_NNUNET_PREDICTS)
+        segmenter = Segmenter(model, refine=False, completeness=False, **AS_NNUNET_PREDICTS | {"clean_up": clean_up})
         known[kind] = [scores(segmenter.segment(scan).lobes, truth).tolist() for scan, truth in tests[kind]]
         write_json(path, known)
     return {kind: np.array(known[kind])[:, [0, 2]] * (100, 1) for kind in tests}
@@ -122,12 +122,16 @@ def table(runs: dict[str, list[dict[str, np.ndarray]]], pairs: list[tuple[str, s
     print()
 
 
+def logged(model: Path) -> dict[str, list[float]]:
+    return read_checkpoint(model / "fold_0" / "checkpoint_final.pth")["logging"]
+
+
 def curves(models: list[tuple[Run, Path]], picture: Path | None) -> None:
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.add_subplot(xlabel="training steps", ylabel="Dice of validation patches", ylim=(0.5, 1))
     header("run", "Dice of validation patches, by sixth of the run", "largest activation, likewise")
     for run, model in models:
-        log = read_checkpoint(model / "fold_0" / "checkpoint_final.pth")["logging"]
+        log = logged(model)
         axes.plot(run.steps_per_epoch * np.arange(1, run.epochs + 1), log["mean_fg_dice"], label=run.title)
         dice, peaks = (np.reshape(log.get(key, []), (6, -1)) for key in ("mean_fg_dice", "largest_activation"))
         row(run.title, np.round(100 * dice.mean(axis=1), 1), peaks.max(axis=1).round() if peaks.size else "")
@@ -138,16 +142,12 @@ def curves(models: list[tuple[Run, Path]], picture: Path | None) -> None:
 
 
 def seconds(run: Run, plans: dict[str, Any]) -> float:
+    """From a run of two epochs, with its pretraining. The second stands for all later ones."""
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
-        run.trained(plans, Path(scratch))
-        return time.perf_counter() - start
-
-
-def times(plans: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    stock, short = PLATEAU[0], ABLATION[-1][0]
-    yield f"{stock.title}, {stock.steps} steps, from two epochs", f"{seconds(replace(stock, epochs=2), plans) * 24:.0f}"
-    yield f"{short.title}, {short.steps} steps, with pretraining", f"{seconds(short, plans):.0f}"
+        log = logged(replace(run, epochs=2).trained(plans, Path(scratch)))
+        last = log["epoch_end_timestamps"][-1] - log["epoch_start_timestamps"][-1]
+        return time.perf_counter() - start + last * (run.epochs - 2)
 
 
 def main() -> None:
@@ -170,16 +170,20 @@ def main() -> None:
     if "plateau" in options.only:
         models = [(run, run.trained(plans, out)) for run in PLATEAU]
         stock, sgd, muon = (run.title for run in PLATEAU)
-        table({run.title: [scored(model, tests)] for run, model in models}, [(sgd, stock), (muon, stock), (muon, sgd)])
         curves(models, options.curves)
+        models.append((SHORT, SHORT.trained(plans, out)))
+        for clean_up in False, True:
+            print(f"\nStray islands are {'removed' if clean_up else 'kept'}.")
+            runs = {run.title: [scored(model, tests, clean_up=clean_up)] for run, model in models}
+            table(runs, [(sgd, stock), (muon, stock), (muon, sgd)])
     if "ablation" in options.only:
         runs = {seeds[0].title: [scored(run.trained(plans, out), tests) for run in seeds] for seeds in ABLATION}
         baseline, ace, dice, reg = runs
         table(runs, [(ace, baseline), (dice, ace), (reg, ace), (reg, baseline)])
     if "time" in options.only:
         header("run", "seconds")
-        for cells in times(plans):
-            row(*cells)
+        for run in PLATEAU[0], SHORT:
+            row(run.title, f"{seconds(run, plans):.0f}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from nnunet_lobe.anatomy import LUNG_LOBES, WHOLE_FISSURES
-from nnunet_lobe.errors import Code, Remark
+from nnunet_lobe.errors import Code, Remark, code_of
 from nnunet_lobe.fissures.readings import NO_BOUNDARY, Reading, unread
 from nnunet_lobe.scans.geometry import Turn, image_like
 from nnunet_lobe.scans.read import Scan
@@ -72,6 +72,9 @@ def examine(
     from nnunet_lobe.fissures.missed import missed_fissures
     from nnunet_lobe.fissures.thickness import MAX_CORRELATION, slice_correlation
 
+    # A guess must not hide the implausible lobes that bear out a doubt about the header.
+    may_guess = coarse and Code.ORIENTATION_DOUBTED not in map(code_of, scan.warnings)
+
     def study(lung: Lung) -> tuple[Lung, dict[str, Reading], list[Remark]]:
         doubt = too_thick if slice_mm > MAX_COMPLETENESS_MM + _ROUNDING_MM else None
         if not doubt and slice_correlation(lung.hu, lung.labels) > MAX_CORRELATION:
@@ -79,7 +82,7 @@ def examine(
         remarks = []
         if refine:
             lung = lung.refined(thick_slices=bool(doubt), coarse=coarse)
-            if coarse and (guessed := with_middle_lobe_guessed(lung)):
+            if may_guess and (guessed := with_middle_lobe_guessed(lung)):
                 lung, remarks = guessed.refined(thick_slices=bool(doubt), coarse=coarse), [GUESSED]
         own = {fissure.key: lung.read(fissure) for fissure in lung.fissures}
         remarks += missed_fissures(lung.ridges, lung.labels, own.values())

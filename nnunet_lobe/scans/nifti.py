@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -14,6 +14,7 @@ from nnunet_lobe.scans.volumes import Volume
 if TYPE_CHECKING:
     from nibabel import Nifti1Header
 
+_UnpackError: Any = isal_zlib.error  # Its stubs call it an instance.
 _RAS_TO_LPS = np.array([[-1.0], [-1.0], [1.0]])
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 # The two transforms count as one orientation while no axis differs by more than about six degrees.
@@ -51,15 +52,7 @@ def read_nifti(path: Path, *, first_slice_only: bool = False) -> Volume:
                 plane = np.frombuffer(stream.read(out.size * stored.itemsize), stored).reshape(out.shape)
                 out[...] = plane * np.float64(slope) + intercept if scaled else plane
             stream.read(1)  # gzip checks its checksum on reaching the end
-    except (
-        EOFError,
-        ValueError,
-        KeyError,
-        OverflowError,
-        isal_zlib.error,
-        igzip.BadGzipFile,
-        HeaderDataError,
-    ) as error:
+    except (EOFError, ValueError, KeyError, OverflowError, _UnpackError, igzip.BadGzipFile, HeaderDataError) as error:
         raise LobeError(f"{path} is truncated or damaged. Copy or export it again.", Code.DAMAGED) from error
 
     lengths = np.linalg.norm(affine[:, :3], axis=0)

@@ -11,7 +11,7 @@ from nnunet_lobe.scans.geometry import bounding_box
 from nnunet_lobe.scans.upright import SAMPLING_MM, Upright
 
 MAX_OUT_OF_ORDER_ML = 5.0  # Tang's plausible maps have less than 0.1
-MAX_LOWER_FRONT_SHARE = 0.42  # and at most 0.26 of this
+MAX_LOWER_FRONT_SHARE = 0.42  # of the right lung's front quarter; Tang's lower lobes fill at most 0.26
 # The smoothing in mm, and the area that it may take away: a share and cm². A lung's thin recesses always lose some.
 FISSURE_LIMITS, OUTLINE_LIMITS = (8.0, 0.1, 15.0), (4.0, 0.25, 400.0)
 

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from nnunet_lobe.errors import Code, Remark
 from nnunet_lobe.fissures.fused import GUESSED
 
 array = sitk.GetArrayFromImage
@@ -30,8 +33,10 @@ def test_a_middle_lobe_that_is_tangled_with_the_lower_one_gets_a_plane(block, lo
     assert GUESSED in found.warnings
 
 
-def test_a_user_s_lobes_keep_their_names(block, look):
-    found = look(block.scan(oblique=False), swallowed(block, 99), refine=True)
+@pytest.mark.parametrize("doubted", [False, True])
+def test_a_user_s_lobes_and_those_under_a_doubted_header_keep_their_names(block, look, doubted):
+    scan = replace(block.scan(oblique=False), warnings=[Remark("Upside down?", Code.ORIENTATION_DOUBTED)] * doubted)
+    found = look(scan, swallowed(block, 99), refine=True, coarse=doubted)
     assert not (array(found.lobes) == 4).any() and GUESSED not in found.warnings
 
 
