@@ -10,7 +10,7 @@ from nnunet_lobe.method.voxelmorph import RANGE_CELLS, FissureRegistration
 class RegistrationLoss(nn.Module):
     """The mean absolute value of φ(Z, G) − φ(G, G) (eq. 7 and 8). It freezes the network φ.
 
-    Its unit is the range that φ is trained for. That makes its gradient about as large as the Dice term's at any
+    Its unit is the range that φ is trained for. That makes its gradient of the order of the Dice term's at any
     spacing; in voxels it would be many times larger than both other terms.
     """
 
