@@ -113,10 +113,10 @@ def stlb(
     workers: WorkersOption = None,
 ) -> None:
     """As `convert folder`, but named and split as the paper's STLB: 123:42:42."""
-    from nnunet_lobe.datasets.stlb import convert_stlb
+    from nnunet_lobe.workflows.convert import convert_folder
 
     _show(
-        convert_stlb(
+        convert_folder(
             images,
             labels,
             dataset_id=dataset_id,
