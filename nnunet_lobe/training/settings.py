@@ -148,7 +148,7 @@ TUNING: dict[str, Any] = {
     "batch_size": 1,
     "epochs": 6,
     "optimizer": "muon",
-    "learning_rate": 2e-3,
+    "learning_rate": 4e-3,
     "weight_decay": 0,
     "deep_supervision": False,
     "augmentation": "noise",
