@@ -1,8 +1,9 @@
-"""Run one function over many cases, with a progress bar."""
+"""Run work in threads: one function over many cases, or a slow start beside other work."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -25,6 +26,15 @@ def default_workers() -> int:
 def workers_beside_network() -> int:
     """For those that read and write scans while a network runs: it needs cores too, and two keep it busy."""
     return min(max(usable_cores() // 2, 2), MAX_WORKERS_BESIDE_NETWORK)
+
+
+@contextmanager
+def in_background(function: Callable[[], Result]) -> Iterator[Future[Result]]:
+    """Runs it beside the block, whose end waits for it."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(function)
+        pool.shutdown(wait=False)  # As long as its thread lives, OpenMP counts its team, and lets all teams sleep.
+        yield future
 
 
 def map_parallel(

@@ -21,9 +21,8 @@ from nnunet_lobe.workflows.experiment import AS_NNUNET_PREDICTS
 
 def masks(work: Path, model: str, scan: str, truth: str) -> None:
     """The exported results folder names a stock trainer, so nnU-Net runs it in fp32 with its own network."""
-    export_model(model, work / "plain", format="nnunet")
+    folds = export_model(model, work / "plain", format="nnunet").folds
     predictor = nnUNetPredictor(device=choose_device("auto"), allow_tqdm=False)
-    folds = [folder.name.removeprefix("fold_") for folder in (work / "plain").glob("fold_*")]
     predictor.initialize_from_trained_model_folder(str(work / "plain"), folds)
     predictor.predict_from_files_sequential([[scan]], [str(work / "stock")])
     stock = work / "stock.nii.gz"

@@ -91,9 +91,8 @@ def time_commands(scan: str, model: str, work: Path) -> float:
     """Returns the median of three runs of `segment`. nnU-Net runs the same weights, once."""
     costs = [run("nnunet-lobe", "segment", scan, "-o", work / str(n), "--model", model) for n in range(3)]
     seconds = statistics.median(cost.seconds for cost in costs)
-    export_model(model, work / "model", format="nnunet")
+    folds = export_model(model, work / "model", format="nnunet").folds
     write_image((ct := read_scan(scan).image), work / "in" / "scan_0000.nii.gz")
-    folds = [folder.name.removeprefix("fold_") for folder in (work / "model").glob("fold_*")]
     folders = "-i", work / "in", "-o", work / "out", "-m", work / "model"
     stock = run("nnUNetv2_predict_from_modelfolder", *folders, "-f", *folds, "-device", "cpu")
     ours = f"{seconds:.1f} s ({', '.join(f'{cost.seconds:.1f}' for cost in costs)})"

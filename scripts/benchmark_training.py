@@ -12,7 +12,6 @@ import itertools
 import os
 import tempfile
 import time
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -37,7 +36,7 @@ from nnunet_lobe.scans.read import Scan, read_scan
 from nnunet_lobe.training.arms import ARMS, find_arm
 from nnunet_lobe.training.plan import plan_dataset
 from nnunet_lobe.training.planner import CONFIGURATION
-from nnunet_lobe.training.run import train
+from nnunet_lobe.training.run import train, with_seed
 from nnunet_lobe.training.settings import BLOCK, preset_settings
 from nnunet_lobe.workflows.experiment import AS_NNUNET_PREDICTS
 from nnunet_lobe.workspace import using_folders
@@ -63,8 +62,8 @@ class Run:
         return self.epochs * self.steps_per_epoch
 
     def trained(self, plans: dict[str, Any], out: Path) -> Path:
-        plans = deepcopy(plans)
-        length = {"epochs": self.epochs, "iterations_per_epoch": self.steps_per_epoch, "seed": self.seed}
+        plans = with_seed(plans, self.seed)
+        length = {"epochs": self.epochs, "iterations_per_epoch": self.steps_per_epoch}
         plans["configurations"][CONFIGURATION][BLOCK] |= length | self.changes
         name = "_".join(map(str, [self.arm, self.steps, self.seed, *self.changes.values()]))
         with using_folders(nnUNet_results=out / name):
@@ -100,8 +99,8 @@ def scored(model: Path, tests: Tests, *, clean_up: bool = False) -> dict[str, np
     """Dice in percent and fissure ASSD, (cases, 2) for each kind of test."""
     path = model / ("cleaned_scores.json" if clean_up else "scores.json")
     known = read_json(path) if path.exists() else {}
+    segmenter = Segmenter(model, refine=False, completeness=False, **AS_NNUNET_PREDICTS | {"clean_up": clean_up})
     for kind in tests.keys() - known.keys():
-        segmenter = Segmenter(model, refine=False, completeness=False, **AS_NNUNET_PREDICTS | {"clean_up": clean_up})
         known[kind] = [scores(segmenter.segment(scan).lobes, truth).tolist() for scan, truth in tests[kind]]
         write_json(path, known)
     return {kind: np.array(known[kind])[:, [0, 2]] * (100, 1) for kind in tests}

@@ -92,12 +92,13 @@ def examine(
     readings = {fissure.key: Reading(NO_BOUNDARY) for fissure in WHOLE_FISSURES}
     warnings: list[str] = []
     # The detector keeps all cores busy, and the rest only one for each lung.
-    lungs = [lung for side in LUNG_LOBES if (lung := Lung.of(side, ct, given, detector))]
     with ThreadPoolExecutor(len(LUNG_LOBES)) as pool:
-        for place, (lung, own, remarks) in enumerate(pool.map(study, lungs)):
-            lungs[place] = lung
-            readings |= own
-            warnings += remarks
+        studies = pool.map(study, [lung for side in LUNG_LOBES if (lung := Lung.of(side, ct, given, detector))])
+    lungs = []
+    for lung, own, remarks in studies:
+        lungs.append(lung)
+        readings |= own
+        warnings += remarks
     ridges = [lung.ridges for lung in lungs]
     return Examination(_pasted(lobes, lungs) if refine else lobes, readings, warnings, ridges=ridges)
 

@@ -12,6 +12,7 @@ from nnunet_lobe.anatomy import RIGHT_HORIZONTAL, Lobe
 from nnunet_lobe.errors import Code, Remark
 from nnunet_lobe.fissures.lung import Lung
 from nnunet_lobe.scans.shape import MAX_LOWER_FRONT_SHARE, Shape, lower_front_share
+from nnunet_lobe.scans.upright import SAMPLING_MM
 
 MIN_UPPER_SHARE = 0.1  # of the lung. After an upper lobectomy, the lower lobe does come forward.
 MAX_TANGLED_ML = 25.0  # Less is only flagged, as most of that boundary is still worth more than a plane.
@@ -38,7 +39,7 @@ def with_middle_lobe_guessed(lung: Lung) -> Lung | None:
 
 
 def _heir_of_middle_lobe(lung: Lung) -> Lobe | None:
-    sample = lung.labels.coarser(3.0)
+    sample = lung.labels.coarser(SAMPLING_MM)
     if np.count_nonzero(sample.array == Lobe.RIGHT_UPPER) <= MIN_UPPER_SHARE * np.count_nonzero(sample.array):
         return None
     if Shape(sample.array, sample.spacing_mm).middle_behind_lower_ml() > MAX_TANGLED_ML:

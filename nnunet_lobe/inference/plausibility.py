@@ -27,16 +27,17 @@ def check_lobes(lobes: sitk.Image, scan: Scan) -> list[str]:
     if np.count_nonzero(aerated) < MIN_LABELLED_SHARE * aerated.size:
         share = np.count_nonzero(aerated) / aerated.size
         uncovered.append(Remark(f"The lobes cover only {share:.0%} of the aerated lung.", Code.LUNG_LEFT_OUT))
+    upright = Upright.of(lobes)
+    sample = upright.sample(upright.steps)
     if Code.ORIENTATION_DOUBTED in known:
         cut = bool(faces) or Code.LUNGS_CUT in known
-        if proof := _impossible(lobes, doubts, cut=cut) + ([] if cut else uncovered):
+        if proof := _impossible(upright, sample, doubts, cut=cut) + ([] if cut else uncovered):
             raise LobeError(
                 f"{scan.name} gets no mask, because its orientation is in doubt and its lobes came out implausible. "
                 f"{proof[0]} {known[Code.ORIENTATION_DOUBTED]}",
                 Code.ORIENTATION_DOUBTED,
             )
-    upright = Upright.of(lobes)
-    if (share := lower_front_share(upright.sample(upright.steps))) > MAX_LOWER_FRONT_SHARE:
+    if (share := lower_front_share(sample)) > MAX_LOWER_FRONT_SHARE:
         doubts.append(
             Remark(
                 f"The right lower lobe fills {share:.0%} of the front of its lung. It may hold the middle lobe.",
@@ -46,7 +47,7 @@ def check_lobes(lobes: sitk.Image, scan: Scan) -> list[str]:
     return doubts + (uncovered or lung_left_out(labels, scan.lungs))
 
 
-def _impossible(lobes: sitk.Image, doubts: list[str], *, cut: bool) -> list[str]:
+def _impossible(upright: Upright, sample: np.ndarray, doubts: list[str], *, cut: bool) -> list[str]:
     """The doubts that neither disease, surgery nor the edge of the scan explains."""
     codes = {Code.SIDES_SWAPPED, Code.RAGGED_BOUNDARY} | (set() if cut else {Code.LOBE_IN_PIECES})
     if not cut and Code.LOBE_MISSING not in map(code_of, doubts):
@@ -54,6 +55,5 @@ def _impossible(lobes: sitk.Image, doubts: list[str], *, cut: bool) -> list[str]
     proof = [doubt for doubt in doubts if code_of(doubt) in codes]
     if not proof and Code.LOBES_MISPLACED in map(code_of, doubts):
         # What is left of the lobes may have its centres anywhere, but keeps its order.
-        upright = Upright.of(lobes)
-        return Shape.of(upright, upright.sample(upright.steps)).out_of_order()
+        return Shape.of(upright, sample).out_of_order()
     return proof

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nnunet_lobe.method.tensors import one_hot
+from nnunet_lobe.preprocessing.grid import argmax
 from nnunet_lobe.preprocessing.recipe import Recipe
 from nnunet_lobe.training.random_fields import Draws, blur, ramp, slice_up
 
@@ -38,7 +39,7 @@ class StrongAugmentation:
         sampled = F.grid_sample(torch.cat([data, one_hot(target, self.labels)], dim=1), grid, align_corners=False)
         hu, shares = sampled[:, 0] * scale + offset, sampled[:, 1:]
         hu = self._scan(self._disease(hu, shares, draw), draw)
-        target = shares.max(dim=1, keepdim=True).indices.to(target.dtype)  # On a CPU, argmax is slower.
+        target = argmax(shares.transpose(0, 1))[:, None].to(target.dtype)
         steps = [[round(1 / factor) for factor in factors] for factors in self.scales]
         targets = [target[..., z // 2 :: z, y // 2 :: y, x // 2 :: x].contiguous() for z, y, x in steps]
         return ((hu.clamp_(low, high) - offset) / scale)[:, None], targets

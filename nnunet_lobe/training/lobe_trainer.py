@@ -20,6 +20,7 @@ from nnunet_lobe.method.objective import FissureLoss
 from nnunet_lobe.method.tensors import one_hot
 from nnunet_lobe.networks import accelerate
 from nnunet_lobe.networks.lineage import inherited_warnings, lineage_of
+from nnunet_lobe.preprocessing.grid import argmax
 from nnunet_lobe.preprocessing.recipe import Recipe
 from nnunet_lobe.training import sampling
 from nnunet_lobe.training.activations import largest_activation
@@ -61,10 +62,8 @@ class LobeTrainer(FissureAwareTrainer):
         self.num_epochs, self.enable_deep_supervision = settings.epochs, settings.deep_supervision
         self.initial_lr, self.weight_decay = settings.learning_rate, settings.weight_decay
         self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = settings.epoch_length(
-            len(self.do_split()[0]), self.configuration_manager.batch_size
+            len(self.do_split()[0]), self.configuration_manager.batch_size, self.fold
         )
-        if self.fold == "all":  # It validates on its training cases, which is worth little time.
-            self.num_val_iterations_per_epoch = math.ceil(self.num_val_iterations_per_epoch / 5)
         super().initialize()
         if given := weights_being_given():
             weights = self._bare_network().state_dict()
@@ -244,7 +243,7 @@ class LobeTrainer(FissureAwareTrainer):
     def validation_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         logits, target, terms = self._forward(batch)
         classes = logits.shape[1]  # The ignore label comes after the last class.
-        predicted = one_hot(logits.argmax(dim=1, keepdim=True), classes) * (target < classes)
+        predicted = one_hot(argmax(logits.transpose(0, 1))[:, None], classes) * (target < classes)
         return as_numbers(_named(terms)) | overlap_counts(predicted[:, 1:], one_hot(target, classes)[:, 1:])
 
     def on_validation_epoch_end(self, val_outputs: list[dict[str, Any]]) -> None:

@@ -31,7 +31,7 @@ def make_trainer(name: str, plans: dict[str, Any], fold: int | str, device: torc
     settings = stored_settings(trainer.configuration_manager.configuration)
     trainer.seed, trainer.num_epochs = settings.seed, settings.epochs
     trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = settings.epoch_length(
-        len(trainer.do_split()[0]), trainer.configuration_manager.batch_size
+        len(trainer.do_split()[0]), trainer.configuration_manager.batch_size, fold
     )
     return trainer
 

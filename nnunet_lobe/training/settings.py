@@ -85,11 +85,12 @@ class Settings(BaseModel):
             raise ValueError("hu_window must be the lower limit, then the upper, such as -1000,400")
         return self
 
-    def epoch_length(self, training_cases: int, batch_size: int) -> tuple[int, int]:
+    def epoch_length(self, training_cases: int, batch_size: int, fold: int | str) -> tuple[int, int]:
         """Training and validation steps per epoch; 250 and 50 by default, as in nnU-Net."""
         steps = self.iterations_per_epoch
         steps = math.ceil(training_cases / batch_size) if steps == "cases" else steps
-        return steps, math.ceil(steps / 5)
+        # Fold `all` validates on its training cases, which is worth little time.
+        return steps, math.ceil(steps / (25 if fold == "all" else 5))
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnunet_lobe.anatomy import LUNGMASK, Numbering
 from nnunet_lobe.errors import Code, LobeError
-from nnunet_lobe.parallel import workers_beside_network
+from nnunet_lobe.parallel import in_background, workers_beside_network
 from nnunet_lobe.scans.masks import write_label_description
 from nnunet_lobe.scans.sources import ScanSource
 from nnunet_lobe.workflows.case_folder import read_results
 from nnunet_lobe.workflows.cohort_case import Outputs
 from nnunet_lobe.workflows.cohort_folder import LABEL_DESCRIPTION, CohortFolder
-from nnunet_lobe.workflows.cohort_makers import GivenMasks, Predictions
+from nnunet_lobe.workflows.cohort_makers import GivenMasks, Predictions, fingerprinted
 from nnunet_lobe.workflows.cohort_masks import choose_series, pair_masks
 from nnunet_lobe.workflows.cohort_run import Listener, Outcome, Run
 from nnunet_lobe.workflows.cohort_scans import ScanList
@@ -51,9 +52,8 @@ def segment_cohort(
     the network, and the others being read or written. `examiner` looks for the fissures of masks that are stored.
     """
     index, count = parse_shard(shard)
-    with ThreadPoolExecutor(1) as loader:
-        maker = Predictions(load_segmenter, loader)
-        loader.shutdown(wait=False)  # As long as its thread lives, OpenMP counts its team, and lets all teams sleep.
+    with in_background(partial(fingerprinted, load_segmenter)) as segmenter:
+        maker = Predictions(segmenter)
         scans = ScanList(inputs, out, series=series)
         folder = CohortFolder(out, scans.sources)
         run = Run(folder, scans, maker, outputs or Outputs(), examiner or Examiner(), listener, replace_edits)
@@ -83,8 +83,7 @@ def measure_cohort(
             "To measure your corrections of those results, run the same `segment` command again.",
             Code.WOULD_OVERWRITE,
         )
-    with ThreadPoolExecutor(1) as loader:
-        loaded = loader.submit(examiner.load)
+    with in_background(examiner.load) as loaded:
         listed = ScanList([scans], out, series=series, masks=masks)
         given = choose_series(pair_masks(listed.sources, scans, masks, numbering), listed, earlier, workers=workers)
         sources = list(given)

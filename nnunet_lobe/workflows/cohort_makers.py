@@ -1,7 +1,7 @@
 """Where a cohort's lobes come from: a model, or masks that are given."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Protocol
 
 from nnunet_lobe.analysis.case_result import MaskRecord, ModelRecord
@@ -33,16 +33,18 @@ class Maker(Protocol):
     def make(self, source: ScanSource, scan: Scan, progress: Progress) -> Lobes: ...
 
 
+def fingerprinted(load: Callable[[], "Segmenter"]) -> "Segmenter":
+    """Hashes the weights once, before a worker moves them to a GPU."""
+    segmenter = load()
+    _ = segmenter.fingerprint
+    return segmenter
+
+
 class Predictions:
     needs_lungs = True
 
-    def __init__(self, load: Callable[[], "Segmenter"], loader: Executor) -> None:
-        def loaded() -> "Segmenter":
-            segmenter = load()
-            _ = segmenter.fingerprint  # hashes the weights once, before a worker moves them to a GPU
-            return segmenter
-
-        self._segmenter = loader.submit(loaded)
+    def __init__(self, segmenter: "Future[Segmenter]") -> None:
+        self._segmenter = segmenter
 
     def model(self) -> ModelRecord:
         segmenter = self._segmenter.result()

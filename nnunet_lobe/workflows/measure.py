@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from nnunet_lobe.anatomy import LUNGMASK, Numbering
 from nnunet_lobe.datasets.label_maps import decode_and_audit
 from nnunet_lobe.errors import Code, LobeError, Remark
 from nnunet_lobe.fissures.examine import Examination, examine
+from nnunet_lobe.parallel import in_background
 from nnunet_lobe.scans.audit import Audit
 from nnunet_lobe.scans.fit import REMEDY, fit_to_lungs
 from nnunet_lobe.scans.masks import read_mask, write_mask
@@ -42,8 +42,7 @@ def measure(
 ) -> dict[str, Any]:
     """The content of `measure --json`, for any tool's mask. `refined` and `detector_map` are files to write."""
     examiner = Examiner(completeness=bool(completeness or refined or detector_map), weights=detector, device=device)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(examiner.load)
+    with in_background(examiner.load):
         scan = read_scan(ct, series=series, need_lungs=False)
         mask, audit = checked_lobes(read_mask(lobes, numbering, like=scan.image), numbering, scan, what=lobes)
     found = examiner(scan, mask, refine=bool(refined))
