@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,9 +82,10 @@ def examine(
             doubt = _BLURRED
         remarks = []
         if refine:
-            lung = lung.refined(thick_slices=bool(doubt), coarse=coarse)
-            if may_guess and (guessed := with_middle_lobe_guessed(lung)):
-                lung, remarks = guessed.refined(thick_slices=bool(doubt), coarse=coarse), [GUESSED]
+            fit = partial(Lung.refined, thick_slices=bool(doubt), coarse=coarse)
+            lung = fit(lung)
+            if may_guess and (guessed := with_middle_lobe_guessed(lung, fit)):
+                lung, remarks = fit(guessed), [GUESSED]
         own = {fissure.key: lung.read(fissure) for fissure in lung.fissures}
         remarks += missed_fissures(lung.ridges, lung.labels, own.values())
         return lung, {key: reading.doubted(doubt) for key, reading in own.items()}, remarks

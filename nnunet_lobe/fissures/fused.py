@@ -4,19 +4,23 @@ A network may then tangle the two lobes. Or it takes that sheet for the oblique 
 the middle one, and cuts a false middle lobe out of the upper one.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from nnunet_lobe.anatomy import RIGHT_HORIZONTAL, Lobe
+from nnunet_lobe.anatomy import RIGHT_HORIZONTAL, RIGHT_OBLIQUE, Lobe, WholeFissure
 from nnunet_lobe.errors import Code, Remark
 from nnunet_lobe.fissures.lung import Lung
+from nnunet_lobe.fissures.surface import spread
+from nnunet_lobe.fissures.trace import SEEN
 from nnunet_lobe.scans.shape import MAX_LOWER_FRONT_SHARE, Shape, lower_front_share
 from nnunet_lobe.scans.upright import SAMPLING_MM
 
 MIN_UPPER_SHARE = 0.1  # of the lung. After an upper lobectomy, the lower lobe does come forward.
 MAX_TANGLED_ML = 25.0  # Less is only flagged, as most of that boundary is still worth more than a plane.
 MAX_HORIZONTAL_PERCENT = 25.0  # A middle lobe under a visible fissure is no false one.
+MIN_SEEN_SHARE = 0.5  # of a boundary, for the visible part to stand for all of it
 USUAL_MIDDLE_SHARE, USUAL_SLOPE = 0.18, np.radians(70)  # of the right lung; a lower oblique fissure that branches off
 GUESSED = Remark(
     "The model found no plausible boundary between the right middle and lower lobes, which may be fused. "
@@ -25,11 +29,13 @@ GUESSED = Remark(
 )
 
 
-def with_middle_lobe_guessed(lung: Lung) -> Lung | None:
+def with_middle_lobe_guessed(lung: Lung, refine: Callable[[Lung], Lung]) -> Lung | None:
     """With a usual middle lobe cut off the lower one. None if the lung needs no such guess."""
-    if (heir := _heir_of_middle_lobe(lung)) is None:
+    if not _needs_guess(lung):
         return None
-    labels = np.where(lung.labels.array == Lobe.RIGHT_MIDDLE, np.uint8(heir), lung.labels.array)
+    # The false middle lobe belongs to whichever neighbour leaves the other two parted by more of a visible fissure.
+    halves = [refine(_without_middle_lobe(lung, heir)) for heir in (Lobe.RIGHT_LOWER, Lobe.RIGHT_UPPER)]
+    labels = _cut_along_sheet(max(halves, key=lambda half: _seen_percent(half, RIGHT_OBLIQUE)))
     lower = labels == Lobe.RIGHT_LOWER
     z, y, _ = (np.arange(size) * mm for size, mm in zip(lower.shape, lung.labels.spacing_mm, strict=True))
     height = np.broadcast_to((z[:, None] * np.cos(USUAL_SLOPE) + y * np.sin(USUAL_SLOPE))[..., None], lower.shape)
@@ -38,13 +44,35 @@ def with_middle_lobe_guessed(lung: Lung) -> Lung | None:
     return replace(lung, labels=replace(lung.labels, array=labels))
 
 
-def _heir_of_middle_lobe(lung: Lung) -> Lobe | None:
+def _without_middle_lobe(lung: Lung, heir: Lobe) -> Lung:
+    labels = np.where(lung.labels.array == Lobe.RIGHT_MIDDLE, np.uint8(heir), lung.labels.array)
+    return replace(lung, labels=replace(lung.labels, array=labels))
+
+
+def _cut_along_sheet(lung: Lung) -> np.ndarray:
+    """The upper and the lower lobe, without the folds that refinement leaves far from the fissure."""
+    labels = lung.labels
+    if (surface := lung.surface(RIGHT_OBLIQUE)) is None:
+        return labels.array
+    seen = surface.inside & (lung.ridges.at(surface.points(np.zeros(1)))[..., 0] >= SEEN)
+    if seen.sum() < MIN_SEEN_SHARE * surface.inside.sum():
+        return labels.array
+    surface, cut = replace(surface, heights=spread(surface.heights, seen)), labels.array.copy()
+    for index, plane in enumerate(cut):
+        [heights] = surface.locate(labels.positions(plane[None] > 0) + labels.spacing_mm * (index, 0, 0))
+        plane[plane > 0] = np.where(heights > 0, Lobe.RIGHT_UPPER, Lobe.RIGHT_LOWER)
+    return cut
+
+
+def _seen_percent(lung: Lung, fissure: WholeFissure) -> float:
+    return lung.read(fissure).completeness.completeness_percent or 0
+
+
+def _needs_guess(lung: Lung) -> bool:
     sample = lung.labels.coarser(SAMPLING_MM)
     if np.count_nonzero(sample.array == Lobe.RIGHT_UPPER) <= MIN_UPPER_SHARE * np.count_nonzero(sample.array):
-        return None
-    if Shape(sample.array, sample.spacing_mm).middle_behind_lower_ml() > MAX_TANGLED_ML:
-        return Lobe.RIGHT_LOWER
-    if lower_front_share(sample.array) <= MAX_LOWER_FRONT_SHARE:
-        return None
-    seen_percent = lung.read(RIGHT_HORIZONTAL).completeness.completeness_percent or 0
-    return None if seen_percent > MAX_HORIZONTAL_PERCENT else Lobe.RIGHT_UPPER
+        return False
+    return Shape(sample.array, sample.spacing_mm).middle_behind_lower_ml() > MAX_TANGLED_ML or (
+        lower_front_share(sample.array) > MAX_LOWER_FRONT_SHARE
+        and _seen_percent(lung, RIGHT_HORIZONTAL) <= MAX_HORIZONTAL_PERCENT
+    )

@@ -33,6 +33,16 @@ def test_a_middle_lobe_that_is_tangled_with_the_lower_one_gets_a_plane(block, lo
     assert GUESSED in found.warnings
 
 
+def test_an_upper_lobe_that_folds_under_the_only_fissure_is_cut_back_to_it(block, look):
+    truth = array(block.lobes())
+    tangled = np.where(truth < 4, truth, np.where(np.sin(block.y / 6) > 0, 4, 5)).astype(np.uint8)
+    rim = np.flatnonzero((truth == 4).any(axis=(0, 2)))[-4]
+    tangled[:, rim:][truth[:, rim:] == 4] = 3
+    found = look(block.scan(oblique=False), block.image(tangled), refine=True, coarse=True)
+    assert np.mean(array(found.lobes)[:, rim:][truth[:, rim:] == 4] == 3) < 0.1
+    assert GUESSED in found.warnings
+
+
 @pytest.mark.parametrize("doubted", [False, True])
 def test_a_user_s_lobes_and_those_under_a_doubted_header_keep_their_names(block, look, doubted):
     scan = replace(block.scan(oblique=False), warnings=[Remark("Upside down?", Code.ORIENTATION_DOUBTED)] * doubted)
