@@ -125,11 +125,12 @@ def within(part: Box, box: Box) -> Box:
     return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
 
 
-def argmax(logits: Tensor) -> Tensor:
-    """Over the first axis, as uint8. On a CPU, torch's own takes several times as long."""
-    best = logits[0].clone()
+def argmax(logits: Tensor, axis: int = 0) -> Tensor:
+    """As uint8. On a CPU, torch's own takes several times as long."""
+    first, *others = logits.unbind(axis)
+    best = first.clone()
     labels = torch.zeros_like(best, dtype=torch.uint8)
-    for label in range(1, len(logits)):
-        torch.maximum(labels, (logits[label] > best).view(torch.uint8) * label, out=labels)
-        torch.maximum(best, logits[label], out=best)
+    for label, scores in enumerate(others, 1):
+        torch.maximum(labels, (scores > best).view(torch.uint8) * label, out=labels)
+        torch.maximum(best, scores, out=best)
     return labels

@@ -39,7 +39,7 @@ class StrongAugmentation:
         sampled = F.grid_sample(torch.cat([data, one_hot(target, self.labels)], dim=1), grid, align_corners=False)
         hu, shares = sampled[:, 0] * scale + offset, sampled[:, 1:]
         hu = self._scan(self._disease(hu, shares, draw), draw)
-        target = argmax(shares.transpose(0, 1))[:, None].to(target.dtype)
+        target = argmax(shares, 1)[:, None].to(target.dtype)
         steps = [[round(1 / factor) for factor in factors] for factors in self.scales]
         targets = [target[..., z // 2 :: z, y // 2 :: y, x // 2 :: x].contiguous() for z, y, x in steps]
         return ((hu.clamp_(low, high) - offset) / scale)[:, None], targets

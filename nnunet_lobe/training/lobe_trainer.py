@@ -243,7 +243,7 @@ class LobeTrainer(FissureAwareTrainer):
     def validation_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         logits, target, terms = self._forward(batch)
         classes = logits.shape[1]  # The ignore label comes after the last class.
-        predicted = one_hot(argmax(logits.transpose(0, 1))[:, None], classes) * (target < classes)
+        predicted = one_hot(argmax(logits, 1)[:, None], classes) * (target < classes)
         return as_numbers(_named(terms)) | overlap_counts(predicted[:, 1:], one_hot(target, classes)[:, 1:])
 
     def on_validation_epoch_end(self, val_outputs: list[dict[str, Any]]) -> None:
