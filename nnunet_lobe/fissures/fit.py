@@ -21,6 +21,8 @@ FADE_MM, FADE_PER_MM = 8.0, 2.5
 # A boundary that scatters about its fissure by no more than this, in voxels, is as good as one that people draw.
 KEPT_DISTANCE, KEPT_BIAS, MAX_VOXEL_MM = 1.3, 0.5, 1.5
 RIVAL_MM = 8.0
+# Streaks have covered 44% of a boundary. Less must be nearly all one patch, which is large and crosses several slices.
+SURE_SHARE, MIN_LONE_SHARE, MIN_LONE_MM2, MIN_RISE_MM = 0.6, 0.8, 2000.0, 10.0
 _LEVEL, _OBLIQUE = np.cos(np.radians([15, 30]))  # a normal's upward part
 # Voxels this near the old or the new surface are labelled anew, which smooths it and undoes its folds.
 _SKIN_MM, _SEEN_SKIN_MM = 2.5, 15.0
@@ -31,6 +33,7 @@ class Move:
     surface: Surface  # as it was
     shift_mm: np.ndarray  # (U, V)
     weight: np.ndarray  # (U, V): 1 on the visible fissure, and 0 where the boundary stays
+    patches: np.ndarray  # (U, V): the smooth pieces of what is visible, as in a `Trace`
 
     @property
     def seen(self) -> np.ndarray:
@@ -39,6 +42,18 @@ class Move:
     @property
     def seen_share(self) -> float:
         return float(self.seen.sum() / self.surface.inside.sum())
+
+    def may_be_streaks(self) -> bool:
+        """In thick slices, motion and partial volume make sheets too, but level or scattered ones."""
+        if self.seen_share >= SURE_SHARE:
+            return False
+        areas_mm2 = np.bincount(self.patches[self.seen], minlength=1) * CELL_MM**2
+        if areas_mm2.max() < max(MIN_LONE_MM2, MIN_LONE_SHARE * areas_mm2.sum()):
+            return True
+        levels_mm = self.surface.points(self.shift_mm[..., None])[
+            self.seen & (self.patches == areas_mm2.argmax()), 0, 0
+        ]
+        return bool(np.ptp(np.quantile(levels_mm, (0.05, 0.95))) < MIN_RISE_MM)
 
     def is_needless(self, spacing_mm: np.ndarray) -> bool:
         voxels = (self.shift_mm / self.surface.stretch)[self.seen] / min(spacing_mm.max(), MAX_VOXEL_MM)
@@ -86,7 +101,7 @@ def find_move(surface: Surface, ridges: Block, labels: Labels, sides: np.ndarray
     away_mm = ndimage.distance_transform_edt(~seen, CELL_MM)
     fade = np.clip(away_mm / (FADE_MM + FADE_PER_MM * np.abs(shift_mm)), 0, 1)
     weight = 1 - fade**2 * (3 - 2 * fade)
-    return Move(surface, shift_mm * weight, weight)
+    return Move(surface, shift_mm * weight, weight, found.patches)
 
 
 def _credible(found: Trace, shift_mm: np.ndarray) -> np.ndarray:

@@ -13,9 +13,6 @@ from nnunet_lobe.fissures.surface import Labels, Surface, side_table
 from nnunet_lobe.scans.geometry import bounding_box
 from nnunet_lobe.scans.upright import Upright
 
-# In thick slices, motion and partial volume make level sheets that have covered 44% of a boundary with no fissure.
-MIN_THICK_HORIZONTAL_SHARE = 0.6
-
 
 @dataclass(frozen=True)
 class Lung:
@@ -46,17 +43,16 @@ class Lung:
         """With its boundaries on the fissures: the oblique first, since the horizontal one ends on it."""
         lung = replace(self, labels=replace(self.labels, array=self.labels.array.copy()))
         for fissure in self.fissures:
-            min_share = MIN_THICK_HORIZONTAL_SHARE if thick_slices and fissure == RIGHT_HORIZONTAL else 0
-            lung._fit(fissure, min_share, coarse=coarse)
+            lung._fit(fissure, wary=thick_slices and fissure == RIGHT_HORIZONTAL, coarse=coarse)
         mend_pieces(lung.labels.array, self.labels.array)
         return lung
 
-    def _fit(self, fissure: WholeFissure, min_share: float, *, coarse: bool) -> None:
+    def _fit(self, fissure: WholeFissure, *, wary: bool, coarse: bool) -> None:
         labels, sides = self.labels, side_table(fissure)
         horizontal = self.surface(RIGHT_HORIZONTAL) if len(fissure.above) > 1 else None
         surface = self.surface(fissure)
         move = find_move(surface, self.ridges, labels, sides, horizontal) if surface else None
-        if not move or move.seen_share < min_share or (not coarse and move.is_needless(labels.spacing_mm)):
+        if not move or (wary and move.may_be_streaks()) or (not coarse and move.is_needless(labels.spacing_mm)):
             return
         voxels, above = move.crossings(labels, sides)
         upper = np.full(len(voxels), max(fissure.above, key=lambda lobe: np.sum(labels.coarser(6).array == lobe)))

@@ -65,6 +65,14 @@ def test_in_thick_slices_a_small_level_sheet_moves_nothing(make_block, look, sli
     assert (error_mm(block, look(block.scan(True, block.x < edge_mm), lobes, refine=True).lobes, lobes) > 0) == moves
 
 
+@pytest.mark.parametrize(("slope", "parted", "moves"), [(0.28, False, True), (0.28, True, False), (0.03, False, False)])
+def test_in_thick_slices_half_a_sheet_counts_if_it_is_one_piece_and_slopes(make_block, look, slope, parted, moves):
+    block = make_block((2.5, 1.0, 1.0))
+    block.horizontal = block.z + slope * block.y - 22
+    lobes, drawn = block.lobes(0, 5), abs(block.x) > 19 if parted else block.x < -3
+    assert (error_mm(block, look(block.scan(True, drawn), lobes, refine=True).lobes, lobes) > 0) == moves
+
+
 def test_a_piece_that_a_move_cut_off_joins_its_neighbour_and_an_old_one_stays():
     before = np.ones((12, 6, 6), np.uint8)
     before[6:], before[3:6, 2, 2], before[0, 5, 5] = 2, 2, 2
