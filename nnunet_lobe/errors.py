@@ -44,6 +44,7 @@ class Code(StrEnum):
     LUNG_LEFT_OUT = auto()
     LOBE_MISSING = auto()
     LOBE_IN_PIECES = auto()
+    LOBE_OPAQUE = auto()
     LOBES_MISPLACED = auto()
     SIDES_SWAPPED = auto()
     RAGGED_BOUNDARY = auto()

@@ -96,6 +96,12 @@ def roughen_fissures(case: Case, mm: float) -> None:
     case.labels[same_lung] = other[same_lung]
 
 
+def run_under_middle_lobe(case: Case, mm: float) -> None:
+    """The lower lobe goes on along the diaphragm."""
+    height_mm = np.cumsum(case.labels >= Lobe.RIGHT_UPPER, axis=0) * case.spacing_mm[0]
+    case.labels[(case.labels == Lobe.RIGHT_MIDDLE) & (height_mm <= mm)] = Lobe.RIGHT_LOWER
+
+
 def roughen_outline(case: Case, mm: float) -> None:
     case.labels *= case.shaken(case.labels, mm) > 0
 
@@ -124,6 +130,7 @@ SPOILERS = {
         (3, 10, 40),
     ),
     "left lobe in the right lung": (relabel(Lobe.RIGHT_LOWER, RIGHT, Lobe.LEFT_LOWER), "mL", (3, 10, 40)),
+    "lower lobe in a layer under the middle one": (run_under_middle_lobe, "mm", (5, 10, 20)),
     "ragged fissures": (roughen_fissures, "mm", (1, 2, 4)),
     "ragged outline": (roughen_outline, "mm", (1, 2, 4)),
     "bulla left out, inside": (skip("inside", -980), "mL", (3, 10, 40)),

@@ -3,15 +3,18 @@
 import numpy as np
 import SimpleITK as sitk
 
+from nnunet_lobe.anatomy import Lobe
 from nnunet_lobe.errors import Code, LobeError, Remark, code_of
 from nnunet_lobe.scans.audit import audit_lobes, cut_faces
 from nnunet_lobe.scans.left_out import lung_left_out
+from nnunet_lobe.scans.lungs import DENSE_LUNG_HU, SPACE, Lungs, grow, shrink
 from nnunet_lobe.scans.read import Scan
 from nnunet_lobe.scans.shape import MAX_LOWER_FRONT_SHARE, Shape, lower_front_share
 from nnunet_lobe.scans.upright import Upright
 
 MIN_LABELLED_SHARE = 0.8  # of the aerated lungs, which include the large airways
 MIN_PREDICTED_LOBE_SHARE = 0.015  # of the lungs: a network that loses a middle lobe often leaves a sliver of it
+MAX_OPAQUE_ML = 150.0  # in one lobe: a mass of 6.6 cm
 
 
 def check_lobes(lobes: sitk.Image, scan: Scan) -> list[str]:
@@ -44,7 +47,25 @@ def check_lobes(lobes: sitk.Image, scan: Scan) -> list[str]:
                 Code.LOBES_MISPLACED,
             )
         )
-    return doubts + (uncovered or lung_left_out(labels, scan.lungs))
+    if sample.any() and Code.RAGGED_BOUNDARY not in map(code_of, doubts):
+        doubts += Shape.of(upright, sample).folded()
+    return doubts + (uncovered or lung_left_out(labels, scan.lungs)) + _opaque(labels, scan.lungs)
+
+
+def _opaque(labels: np.ndarray, lungs: Lungs) -> list[str]:
+    """`labels` is on the grid of `lungs`."""
+    solid = (labels > 0) & (sitk.GetArrayViewFromImage(lungs.ct) > DENSE_LUNG_HU)
+    without_vessels = grow(shrink(solid, SPACE), SPACE)
+    volumes_ml = np.bincount(labels[without_vessels], minlength=len(Lobe) + 1) * np.prod(lungs.ct.GetSpacing()) / 1000
+    return [
+        Remark(
+            f"{volumes_ml[lobe]:.0f} mL of the {lobe.title} lobe are as dense as the chest wall, so its outline and "
+            "boundaries there are a guess.",
+            Code.LOBE_OPAQUE,
+        )
+        for lobe in Lobe
+        if volumes_ml[lobe] > MAX_OPAQUE_ML
+    ]
 
 
 def _impossible(upright: Upright, sample: np.ndarray, doubts: list[str], *, cut: bool) -> list[str]:

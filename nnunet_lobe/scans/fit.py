@@ -16,7 +16,7 @@ from nnunet_lobe.errors import Code, Remark
 from nnunet_lobe.scans.audit import MIN_LOBE_SHARE, Audit
 from nnunet_lobe.scans.geometry import spacing_zyx
 from nnunet_lobe.scans.left_out import lung_left_out
-from nnunet_lobe.scans.lungs import DENSE_LUNG_HU, PARENCHYMA_HU, Lungs, shrink
+from nnunet_lobe.scans.lungs import DENSE_LUNG_HU, PARENCHYMA_HU, SPACE, Lungs, shrink
 
 # Shares of the aerated lung. One lobe holds up to a third of it, and the smaller lung rarely less than two fifths.
 NOTABLE_LEFT_OUT, MAX_LEFT_OUT, MAX_LEFT_OUT_WITH_MISSING_LOBE = 0.08, 0.2, 0.4
@@ -52,7 +52,7 @@ def fit_to_lungs(lobes: sitk.Image, lungs: Lungs) -> Fit:
 
     # Tools differ about the rim of a lung, and about plain gas: airways, bullae, a pneumothorax.
     aerated = shrink(found) & (ndimage.uniform_filter(hu, (1, 3, 3)) > PARENCHYMA_HU) & ~ignored
-    core = shrink(labels > 0, axes=(0, 1, 2)) & mask
+    core = shrink(labels > 0, SPACE) & mask
     left_out, elsewhere = _share(~mask, aerated), _share(~found, core)
     counts = np.bincount(labels[mask], minlength=len(Lobe) + 1)
     missing = {lobe for lobe in Lobe if counts[lobe] <= MIN_LOBE_SHARE * counts.sum()}

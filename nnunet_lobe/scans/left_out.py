@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 from nnunet_lobe.anatomy import LUNG_LOBES, Lobe
 from nnunet_lobe.errors import Code, Remark
 from nnunet_lobe.scans.geometry import bounding_box, spacing_zyx
-from nnunet_lobe.scans.lungs import DENSE_LUNG_HU, TISSUE_HU, Lungs, grow, shrink
+from nnunet_lobe.scans.lungs import DENSE_LUNG_HU, SPACE, TISSUE_HU, Lungs, grow, shrink
 
 MIN_HOLE_ML = 5.0  # more than a piece of bronchus at the hilum
 MIN_OPEN_SHARE = 0.28  # of a hole's surface, on labelled air. Airways have walls
@@ -22,7 +22,6 @@ MIN_DENT_CORE_ML, MIN_OVERHANG_ML = 2.0, 4.0
 MAX_INWARDS = 0.5  # cosine: the hollows that open down or to the midline hold the diaphragm, heart and hilum
 FAT_HU = (-160, -40)
 _MAX_PIECES = 20
-_SPACE = (0, 1, 2)
 
 
 def lung_left_out(labels: np.ndarray, lungs: Lungs) -> list[str]:
@@ -58,7 +57,7 @@ def lung_left_out(labels: np.ndarray, lungs: Lungs) -> list[str]:
 
 
 def _neighbour(part: np.ndarray, labels: np.ndarray) -> Lobe:
-    beside = labels[grow(grow(part, _SPACE), _SPACE)]
+    beside = labels[grow(grow(part, SPACE), SPACE)]
     return Lobe(int(np.bincount(beside, minlength=2)[1:].argmax()) + 1)
 
 
@@ -69,14 +68,14 @@ def _holes(labels: np.ndarray, found: np.ndarray, hu: np.ndarray, voxel_ml: floa
     # Lobe by lobe, so that a gap along a fissure is no hole.
     for lobe in Lobe:
         if box := bounding_box(inside := labels == lobe.value, margin=3):
-            holes[box] |= shrink(shrink(grow(grow(inside[box], _SPACE), _SPACE), _SPACE), _SPACE)
+            holes[box] |= shrink(shrink(grow(grow(inside[box], SPACE), SPACE), SPACE), SPACE)
     holes &= free & found
     if np.count_nonzero(holes) * voxel_ml <= MAX_PINHOLES_ML:
         holes[:] = False
     # Tools differ about the rim of a lung, so only what is thicker counts.
-    for box, core in _pieces(shrink(free, _SPACE), margin=3, min_voxels=2):
-        hole = grow(grow(core, _SPACE), _SPACE) & free[box]
-        wall = grow(hole, _SPACE) & ~hole
+    for box, core in _pieces(shrink(free, SPACE), margin=3, min_voxels=2):
+        hole = grow(grow(core, SPACE), SPACE) & free[box]
+        wall = grow(hole, SPACE) & ~hole
         if np.count_nonzero(hole) * voxel_ml >= MIN_HOLE_ML and labelled[box][wall].mean() > MIN_OPEN_SHARE:
             holes[box] |= hole
     return holes
@@ -94,7 +93,7 @@ def _dents(labels: np.ndarray, lobes: tuple[Lobe, ...], spacing_mm: np.ndarray, 
     reach = (DENT_MM / spacing_mm).astype(int)
     ball = np.linalg.norm((np.indices(2 * reach + 1).T - reach) * spacing_mm, axis=-1).T <= DENT_MM
     cores = inner & ~ndimage.binary_dilation(labels[box] > 0, ball, mask=inner)
-    rim, per_ml, margin = inner & ~shrink(inner, _SPACE), 1000 / spacing_mm.prod(), reach.max() + 1
+    rim, per_ml, margin = inner & ~shrink(inner, SPACE), 1000 / spacing_mm.prod(), reach.max() + 1
     dents = []
     for around, core in _pieces(cores, margin=margin, min_voxels=MIN_DENT_CORE_ML * per_ml):
         mouth = np.argwhere(core & rim[around]) + [side.start for side in around]

@@ -33,6 +33,7 @@ OTHER_LUNG_SHARE = 0.3
 MAX_AIRWAY_MM2 = 750.0  # a wide trachea and an open oesophagus together
 APEX_TIP_MM = 12.0
 
+SPACE = (0, 1, 2)  # for `grow` and `shrink`, which otherwise stay within a slice
 _CROSS = ndimage.generate_binary_structure(3, 1)
 IN_PLANE = _CROSS & np.array([False, True, False])[:, None, None]
 
@@ -133,7 +134,7 @@ def _gut_gas(inner: np.ndarray, hu: np.ndarray, parenchyma: np.ndarray, *, voxel
     """Bubbles of plain gas below the middle of the lungs. A thin diaphragm may not part them from a lung."""
     sheets = np.zeros(hu.shape, bool)
     sheets[1:-1] = hu[1:-1] > np.maximum(hu[:-2], hu[2:]) + SHEET_HU
-    cores, _ = ndimage.label(shrink(inner & ~sheets, axes=(0, 1, 2)))
+    cores, _ = ndimage.label(shrink(inner & ~sheets, SPACE))
     is_gas = (_means(hu < PARENCHYMA_HU, cores) > 0.5) & (np.bincount(cores.ravel()) * voxel_ml > MIN_GAS_ML)
     lung_per_slice = (parenchyma & (cores > 0)).sum(axis=(1, 2))
     middle = np.searchsorted(lung_per_slice.cumsum(), lung_per_slice.sum() / 2)
@@ -141,8 +142,8 @@ def _gut_gas(inner: np.ndarray, hu: np.ndarray, parenchyma: np.ndarray, *, voxel
     gas = is_gas[cores]
     others = (cores > 0) & ~gas
     for _ in range(GAS_RIM_VOXELS):
-        gas = grow(gas, axes=(0, 1, 2))
-    return gas & ~grow(others, axes=(0, 1, 2))
+        gas = grow(gas, SPACE)
+    return gas & ~grow(others, SPACE)
 
 
 def _means(values: np.ndarray, parts: np.ndarray, where: np.ndarray | bool = True) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Faults that the centres and volumes of lobes do not show: a part out of order, and ragged boundaries."""
+"""Faults that the centres and volumes of lobes do not show: a part out of order, and ragged or folded boundaries."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from nnunet_lobe.scans.upright import SAMPLING_MM, Upright
 
 MAX_OUT_OF_ORDER_ML = 5.0  # Tang's plausible maps have less than 0.1
 MAX_LOWER_FRONT_SHARE = 0.42  # of the right lung's front quarter; Tang's lower lobes fill at most 0.26
+MAX_FOLD_MM = 7.0  # root mean square, off the nearest quadratic surface; Tang's fissures stay under 4.8
 # The smoothing in mm, and the area that it may take away: a share and cm². A lung's thin recesses always lose some.
 FISSURE_LIMITS, OUTLINE_LIMITS = (8.0, 0.1, 15.0), (4.0, 0.25, 400.0)
 
@@ -98,6 +99,28 @@ class Shape:
                     )
                 )
         return problems
+
+    def folded(self) -> list[str]:
+        folds_mm = {b.name: self._fold_mm(self._sides(b.above, b.below)) for b in _BOUNDARIES}
+        return [
+            Remark(
+                f"The {name} is folded: it strays {mm:.0f} mm from a gently curved sheet. Unless disease or surgery "
+                "has bent it, a lobe reaches into its neighbour.",
+                Code.RAGGED_BOUNDARY,
+            )
+            for name, mm in folds_mm.items()
+            if mm > MAX_FOLD_MM
+        ]
+
+    def _fold_mm(self, sides: np.ndarray) -> float:
+        faces = [np.argwhere(np.abs(np.diff(sides, axis=axis)) > 1) + np.eye(3)[axis] / 2 for axis in range(3)]
+        points = np.concatenate(faces) * self.spacing_mm
+        if not len(points):
+            return 0.0
+        points -= points.mean(axis=0)
+        height, u, v = (points @ np.linalg.eigh(points.T @ points)[1]).T
+        terms = np.column_stack([np.ones_like(u), u, v, u * u, u * v, v * v])
+        return float(np.std(height - terms @ np.linalg.lstsq(terms, height, rcond=None)[0]))
 
     def _sides(self, positive: tuple[Lobe, ...], negative: tuple[Lobe, ...]) -> np.ndarray:
         """1, -1 or 0 for each voxel in the box of these lobes."""

@@ -93,7 +93,31 @@ def test_a_right_mask_passes_even_under_a_doubted_header(slice_mm):
 @settings(max_examples=5)
 @given(st.integers(0, 1000))
 def test_right_masks_of_diseased_chests_pass(seed):
-    assert codes(check(*make_phantom(seed, spacing_mm=4.0, varied=True), doubted=True)) <= {Code.LOBE_MISSING}
+    found = check(*make_phantom(seed, spacing_mm=4.0, varied=True), doubted=True)
+    assert codes(found) <= {Code.LOBE_MISSING, Code.LOBE_OPAQUE}
+
+
+@pytest.mark.parametrize(("ml", "flagged"), [(100, False), (250, True)])
+def test_much_of_a_lobe_without_air_is_called_a_guess(ml, flagged):
+    def consolidate(case):
+        lobe = case.labels == 5
+        case.hu[case.nearest(lobe, case.points_mm(lobe).mean(axis=0), ml)] = 40
+
+    found = check(*changed(consolidate), doubted=True)
+    assert [(remark.code, "right lower" in remark) for remark in found] == [(Code.LOBE_OPAQUE, True)] * flagged
+
+
+def test_a_smooth_boundary_in_the_right_order_is_flagged_if_it_is_folded():
+    def stair(case):
+        z, y, _ = np.indices(case.labels.shape)
+        left = np.isin(case.labels, (1, 2))
+        low, high = np.quantile(z[left], (0.15, 0.75))
+        case.labels[left] = np.where((z < low) | ((z < high) & (y < np.median(y[left]))), 2, 1)[left]
+
+    pair = changed(stair)
+    [found] = check(*pair)
+    assert found.code == Code.RAGGED_BOUNDARY and "left oblique fissure is folded" in found
+    assert check(*(sitk.DICOMOrient(image, "IRP") for image in pair)) == [found]
 
 
 @pytest.mark.parametrize("seed", range(3))
