@@ -21,6 +21,8 @@ MIN_UPPER_SHARE = 0.1  # of the lung. After an upper lobectomy, the lower lobe d
 MAX_TANGLED_ML = 25.0  # Less is only flagged, as most of that boundary is still worth more than a plane.
 MAX_HORIZONTAL_PERCENT = 25.0  # A middle lobe under a visible fissure is no false one.
 MIN_SEEN_SHARE = 0.5  # of a boundary, for the visible part to stand for all of it
+CHANCE_PERCENT = 10.0  # So much is seen of a boundary that lies on no fissure.
+USUAL_UPPER_SHARE = 0.38  # of the right lung, in Tang's maps
 USUAL_MIDDLE_SHARE, USUAL_SLOPE = 0.18, np.radians(70)  # of the right lung; a lower oblique fissure that branches off
 GUESSED = Remark(
     "The model found no plausible boundary between the right middle and lower lobes, which may be fused. "
@@ -33,9 +35,8 @@ def with_middle_lobe_guessed(lung: Lung, refine: Callable[[Lung], Lung]) -> Lung
     """With a usual middle lobe cut off the lower one. None if the lung needs no such guess."""
     if not _needs_guess(lung):
         return None
-    # The false middle lobe belongs to whichever neighbour leaves the other two parted by more of a visible fissure.
     halves = [refine(_without_middle_lobe(lung, heir)) for heir in (Lobe.RIGHT_LOWER, Lobe.RIGHT_UPPER)]
-    labels = _cut_along_sheet(max(halves, key=lambda half: _seen_percent(half, RIGHT_OBLIQUE)))
+    labels = _cut_along_sheet(max(halves, key=_likelihood))
     lower = labels == Lobe.RIGHT_LOWER
     z, y, _ = (np.arange(size) * mm for size, mm in zip(lower.shape, lung.labels.spacing_mm, strict=True))
     height = np.broadcast_to((z[:, None] * np.cos(USUAL_SLOPE) + y * np.sin(USUAL_SLOPE))[..., None], lower.shape)
@@ -47,6 +48,13 @@ def with_middle_lobe_guessed(lung: Lung, refine: Callable[[Lung], Lung]) -> Lung
 def _without_middle_lobe(lung: Lung, heir: Lobe) -> Lung:
     labels = np.where(lung.labels.array == Lobe.RIGHT_MIDDLE, np.uint8(heir), lung.labels.array)
     return replace(lung, labels=replace(lung.labels, array=labels))
+
+
+def _likelihood(half: Lung) -> tuple[float, float]:
+    """Of a lung in two lobes: by the fissure that parts them, and where none does, by the upper lobe's size."""
+    sample = half.labels.coarser(SAMPLING_MM).array
+    share = np.count_nonzero(sample == Lobe.RIGHT_UPPER) / np.count_nonzero(sample)
+    return max(_seen_percent(half, RIGHT_OBLIQUE), CHANCE_PERCENT), -abs(share - USUAL_UPPER_SHARE)
 
 
 def _cut_along_sheet(lung: Lung) -> np.ndarray:

@@ -16,9 +16,9 @@ def swallowed(block, false_middle_mm=20):
     return block.image(np.select([truth == 4, (truth == 3) & (block.y > false_middle_mm)], np.uint8([5, 4]), truth))
 
 
-@pytest.mark.parametrize("false_middle_mm", [20, 99])
-def test_a_swallowed_middle_lobe_is_guessed_anew_and_flagged(block, look, false_middle_mm):
-    found = look(block.scan(oblique=False), swallowed(block, false_middle_mm), refine=True, coarse=True)
+@pytest.mark.parametrize(("false_middle_mm", "visible"), [(20, True), (99, True), (20, False)])
+def test_a_swallowed_middle_lobe_is_guessed_anew_and_flagged(block, look, false_middle_mm, visible):
+    found = look(block.scan(False, visible), swallowed(block, false_middle_mm), refine=True, coarse=True)
     lobes, truth = array(found.lobes), array(block.lobes())
     dice = [2 * np.sum((lobes == n) & (truth == n)) / (np.sum(lobes == n) + np.sum(truth == n)) for n in (3, 4, 5)]
     assert dice[0] > 0.95 and min(dice) > 0.6
