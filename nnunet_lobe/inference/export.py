@@ -3,7 +3,7 @@
 import io
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 
@@ -18,6 +18,7 @@ from nnunet_lobe.workspace import dataset_folder
 
 DEFAULT_TRAINER = "nnUNetTrainerLobeFGM"
 STOCK_TRAINER = "nnUNetTrainerNoMirroring"
+Format = Literal["safetensors", "nnunet"]
 
 
 def export_model(
@@ -27,23 +28,26 @@ def export_model(
     folds: Folds = None,
     checkpoint: str = "final",
     orientation: str | None = None,
-    format: Literal["safetensors", "nnunet"] = "safetensors",
+    format: Format = "safetensors",
     half: bool = False,
 ) -> Model:
     """Write the model to the new folder `out`, and return it. The format "nnunet" is for plain nnU-Net.
 
     `half` stores 16 bits a weight.
     """
-    writers = {"safetensors": write_portable, "nnunet": _write_results}
-    if format not in writers:
-        raise LobeError(f"{format!r} is not a model format. Use {' or '.join(writers)}.", Code.BAD_OPTION)
+    if format not in (formats := get_args(Format)):
+        raise LobeError(f"{format!r} is not a model format. Use {' or '.join(formats)}.", Code.BAD_OPTION)
     with atomic_folder(Path(out).expanduser(), ignore=is_litter) as folder:
         model = load_model(results_folder, folds=folds, checkpoint=checkpoint, orientation=orientation)
-        if half:
-            for network in model.networks.values():
-                network.half()
-        writers[format](model, folder)
+        write_model(model, folder, format=format, half=half)
     return model
+
+
+def write_model(model: Model, folder: Path, *, format: Format = "safetensors", half: bool = False) -> None:
+    if half:
+        for network in model.networks.values():
+            network.half()
+    (write_portable if format == "safetensors" else _write_results)(model, folder)
 
 
 def find_model(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nnunet_lobe.errors import Code, LobeError, Remark, code_of
 from nnunet_lobe.inference.loading import load_model
+from nnunet_lobe.inference.model import Model
 from nnunet_lobe.inference.portable import shareable, shareable_dataset
 from nnunet_lobe.networks import distinct_tensors
 from nnunet_lobe.networks.lineage import Lineage
@@ -12,6 +13,22 @@ from nnunet_lobe.training.parent import Parent
 from nnunet_lobe.training.plan import Planned, plan_dataset
 from nnunet_lobe.training.raw_dataset import read_description, training_cases
 from nnunet_lobe.workspace import dataset_folder
+
+
+def as_parent(loaded: Model) -> Parent:
+    """`loaded` has one fold."""
+    [fold] = loaded.folds
+    lineage = Lineage(
+        name=loaded.name,
+        fingerprint=loaded.fingerprint,
+        fold=fold,
+        licence=shareable(loaded.licence),
+        warnings=[{"text": str(text), "code": code_of(text).value} for text in loaded.warnings],
+        dataset=shareable_dataset(loaded),
+        parent=loaded.parent,
+    )
+    configuration = loaded.plans["configurations"][loaded.configuration]
+    return Parent(lineage, loaded.plans, configuration, distinct_tensors(loaded.networks[fold]))
 
 
 def plan_tuning(
@@ -42,17 +59,7 @@ def plan_tuning(
         notes.append(
             Remark(f"{model} was trained on this dataset, so it may know the validation cases.", Code.PATIENT_LEAK)
         )
-    lineage = Lineage(
-        name=loaded.name,
-        fingerprint=loaded.fingerprint,
-        fold=fold,
-        licence=shareable(loaded.licence),
-        warnings=[{"text": str(text), "code": code_of(text).value} for text in loaded.warnings],
-        dataset=shareable_dataset(loaded),
-        parent=loaded.parent,
-    )
-    configuration = loaded.plans["configurations"][loaded.configuration]
-    parent = Parent(lineage, loaded.plans, configuration, distinct_tensors(loaded.networks[fold]))
+    parent = as_parent(loaded)
     settings = parent.settings(len(training_cases(raw, read_description(raw))), assignments)
     planned = plan_dataset(
         dataset, settings, parent=parent, plans_name=plans_name, workers=workers, new_patients=new_patients

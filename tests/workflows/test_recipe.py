@@ -59,9 +59,18 @@ def test_public_scans_become_a_model_like_the_built_in_one(public_scans, tiny, t
     weights = tmp_path / "out" / "model" / "fold_all.safetensors"
     assert {tensor.element_size() for tensor in load_file(weights).values()} == {2}
 
+    first, second = (load_model(run) for run in sorted((tmp_path / "out" / "results").iterdir()))
+    assert second.parent["fingerprint"] == first.fingerprint and model.parent is None
+    assert len({path.read_bytes() for path in tmp_path.glob("out/raw/*/labelsTr/phantom_000.*")}) == 2
+    for exported, trained in zip(*(one.networks["all"].parameters() for one in (model, second)), strict=True):
+        assert exported.half().equal(trained.half())
+
     written = weights.stat().st_mtime_ns
+    assert "other settings" in cli(*command, "--set", "weight_decay=0").err
+    # As a recipe of one round left it.
+    shutil.rmtree(second_data := tmp_path / "out" / "raw" / "Dataset002_Builtin")
     assert cli(*command).status == 0
-    assert weights.stat().st_mtime_ns == written
+    assert weights.stat().st_mtime_ns == written and not second_data.exists()
 
 
 def test_a_missing_or_different_scan_is_refused(public_scans, tmp_path, cli):
