@@ -1,7 +1,7 @@
 """A middle lobe that is fused with the lower one, so that its horizontal fissure is the only sheet at the front.
 
-A network may then tangle the two lobes. Or it takes that sheet for the oblique fissure, so that the lower lobe swallows
-the middle one, and cuts a false middle lobe out of the upper one.
+A network may then tangle the lobes under that sheet. Or it takes the sheet for the oblique fissure, so that the lower
+lobe swallows the middle one, and cuts a false middle lobe out of the upper one.
 """
 
 from collections.abc import Callable
@@ -19,11 +19,12 @@ from nnunet_lobe.scans.upright import SAMPLING_MM
 
 MIN_UPPER_SHARE = 0.1  # of the lung. After an upper lobectomy, the lower lobe does come forward.
 MAX_TANGLED_ML = 25.0  # Less is only flagged, as most of that boundary is still worth more than a plane.
-MAX_HORIZONTAL_PERCENT = 25.0  # A middle lobe under a visible fissure is no false one.
+MAX_UNSEEN_PERCENT = 25.0  # A middle lobe that lies on a visible fissure is no false one.
 MIN_SEEN_SHARE = 0.5  # of a boundary, for the visible part to stand for all of it
 CHANCE_PERCENT = 10.0  # So much is seen of a boundary that lies on no fissure.
 USUAL_UPPER_SHARE = 0.38  # of the right lung, in Tang's maps
 USUAL_MIDDLE_SHARE, USUAL_SLOPE = 0.18, np.radians(70)  # of the right lung; a lower oblique fissure that branches off
+LOWER_OBLIQUE = replace(RIGHT_OBLIQUE, above=(Lobe.RIGHT_MIDDLE,))
 GUESSED = Remark(
     "The model found no plausible boundary between the right middle and lower lobes, which may be fused. "
     "It was guessed as a plane. Ignore the middle lobe if it has been resected.",
@@ -80,7 +81,16 @@ def _needs_guess(lung: Lung) -> bool:
     sample = lung.labels.coarser(SAMPLING_MM)
     if np.count_nonzero(sample.array == Lobe.RIGHT_UPPER) <= MIN_UPPER_SHARE * np.count_nonzero(sample.array):
         return False
-    return Shape(sample.array, sample.spacing_mm).middle_behind_lower_ml() > MAX_TANGLED_ML or (
-        lower_front_share(sample.array) > MAX_LOWER_FRONT_SHARE
-        and _seen_percent(lung, RIGHT_HORIZONTAL) <= MAX_HORIZONTAL_PERCENT
+    shape = Shape(sample.array, sample.spacing_mm)
+
+    def tangled(fissure: WholeFissure) -> bool:
+        return shape.behind_right_lower_ml(fissure.above) > MAX_TANGLED_ML
+
+    def unseen(fissure: WholeFissure) -> bool:
+        return _seen_percent(lung, fissure) <= MAX_UNSEEN_PERCENT
+
+    return (
+        tangled(LOWER_OBLIQUE)
+        or (lower_front_share(sample.array) > MAX_LOWER_FRONT_SHARE and unseen(RIGHT_HORIZONTAL))
+        or (tangled(RIGHT_OBLIQUE) and unseen(RIGHT_HORIZONTAL) and unseen(LOWER_OBLIQUE))
     )

@@ -77,8 +77,8 @@ class Shape:
             if ml > MAX_OUT_OF_ORDER_ML
         ]
 
-    def middle_behind_lower_ml(self) -> float:
-        return self._disorder_ml(self._sides((Lobe.RIGHT_MIDDLE,), (Lobe.RIGHT_LOWER,)), _OBLIQUE_SLOPES)
+    def behind_right_lower_ml(self, lobes: tuple[Lobe, ...]) -> float:
+        return self._disorder_ml(self._sides(lobes, (Lobe.RIGHT_LOWER,)), _OBLIQUE_SLOPES)
 
     def _disorder_ml(self, sides: np.ndarray, slopes: tuple[float, ...]) -> float:
         up_mm, forward_mm, _ = self.spacing_mm

@@ -43,6 +43,17 @@ def test_an_upper_lobe_that_folds_under_the_only_fissure_is_cut_back_to_it(block
     assert GUESSED in found.warnings
 
 
+@pytest.mark.parametrize("fused", [True, False])
+def test_upper_lobe_deep_in_the_lower_one_discredits_only_a_middle_lobe_on_no_fissure(block, look, fused):
+    truth = array(block.lobes())
+    deep = (truth == 5) & (block.y < -4) & (abs(block.z + 30) < 10)
+    stalk = (truth == 5) & (block.y < -30) & (block.x > 22) & (block.z > -30)
+    tangled = np.select([deep | stalk, (truth == 4) & (block.horizontal > -5) & fused], np.uint8([3, 5]), truth)
+    scan = block.scan(oblique=(block.horizontal < 0) & (not fused), horizontal=fused)
+    found = look(scan, block.image(tangled), refine=True, coarse=True)
+    assert (GUESSED in found.warnings) == fused == (np.mean(array(found.lobes)[deep] == 5) > 0.9)
+
+
 @pytest.mark.parametrize("doubted", [False, True])
 def test_a_user_s_lobes_and_those_under_a_doubted_header_keep_their_names(block, look, doubted):
     scan = replace(block.scan(oblique=False), warnings=[Remark("Upside down?", Code.ORIENTATION_DOUBTED)] * doubted)
