@@ -27,6 +27,7 @@ from nnunet_lobe.workspace import using_folders
 DATASET_ID, ARM = 1, find_arm("fgm")
 RECORD, MODEL = "recipe.json", "model"
 ROUNDS = 2
+LATER_EPOCHS, LATER_RATE = 0.3, 0.4  # of the first round's
 SCAN_OPTIONS = {"cases", "variants", "spacing_mm", "seed", "exclude", "rounds"}
 MAP_OPTIONS = {"variants": 10, "spacing_mm": 2.5, "varied": True}
 # In a lung window, a drawn chest wall looks like a real one.
@@ -77,6 +78,13 @@ def run_recipe(
     return out / MODEL
 
 
+def round_settings(first: Settings, rounds_done: int) -> Settings:
+    if not rounds_done:
+        return first
+    epochs, rate = max(round(LATER_EPOCHS * first.epochs), 1), LATER_RATE * first.learning_rate
+    return first.model_copy(update={"seed": first.seed + rounds_done, "epochs": epochs, "learning_rate": rate})
+
+
 def _train_in_rounds(
     out: Path,
     scans: Path,
@@ -97,10 +105,10 @@ def _train_in_rounds(
                 break
             convert_builtin(dataset, scans, name="Builtin", seed=seed + done, workers=workers, **options)
         parent = as_parent(load_model(runs[-1])) if runs else None
-        reseeded = settings.model_copy(update={"seed": settings.seed + done})
-        plans = read_json(plan_dataset(dataset, reseeded, parent=parent, workers=workers).path)
+        own = round_settings(settings, done)
+        plans = read_json(plan_dataset(dataset, own, parent=parent, workers=workers).path)
         runs.append(train(ARM.trainer, plans, "all", device))
-        if stored_settings(read_json(runs[-1] / "plans.json")["configurations"][CONFIGURATION]) != reseeded:
+        if stored_settings(read_json(runs[-1] / "plans.json")["configurations"][CONFIGURATION]) != own:
             raise LobeError(
                 f"{runs[-1]} was trained with other settings. Give the same --set, or choose another folder.",
                 Code.STALE,

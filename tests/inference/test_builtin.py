@@ -14,6 +14,7 @@ from nnunet_lobe.scans.geometry import match_grid, spacing_zyx
 from nnunet_lobe.scans.labels import read_lobes
 from nnunet_lobe.scans.sources import find_scans
 from nnunet_lobe.training.settings import preset_settings, stored_settings
+from nnunet_lobe.workflows.recipe import ROUNDS, round_settings
 
 
 def dice(lobes, truth):
@@ -21,10 +22,10 @@ def dice(lobes, truth):
     return np.array(DICE.of(score_case(*arrays, spacing_mm=spacing_zyx(lobes))))
 
 
-def test_the_preset_is_what_the_shipped_model_was_trained_with():
-    model = load_model("builtin")
-    assert stored_settings(model.plans["configurations"][model.configuration]) == preset_settings("builtin")
-    assert model.trainer == "nnUNetTrainerLobeFGM" and not model.warnings
+def test_the_recipe_ends_with_the_settings_of_the_shipped_model():
+    model, last = load_model("builtin"), round_settings(preset_settings("builtin"), ROUNDS - 1)
+    assert stored_settings(model.plans["configurations"][model.configuration]) == last
+    assert model.trainer == "nnUNetTrainerLobeFGM" and not model.warnings and not model.parent
 
 
 @pytest.mark.parametrize(("folder", "megabytes"), [(BUILTIN_FOLDER, 12), (LABELS, 3)])
@@ -45,3 +46,8 @@ def test_a_real_scan_keeps_all_five_lobes(real_data, tmp_path):
     truth = read_lobes(real_data / f"tang_lobes/annotations/{source.series_uid}_LobeSegmentation.nrrd", CIP)
     scores = dice(result.lobes, truth)
     assert scores.mean() > 0.95 and scores.min() > 0.88 and not result.warnings
+
+
+def test_two_reconstructions_of_a_lung_with_fused_lobes_agree(real_data):
+    paths = (real_data / f"real/test/RICORD-1A-000082_{kernel}.nii.gz" for kernel in ("bone", "standard"))
+    assert dice(*(result.lobes for result in map(Segmenter().segment, paths))).min() > 0.95

@@ -61,6 +61,7 @@ def test_public_scans_become_a_model_like_the_built_in_one(public_scans, tiny, t
 
     first, second = (load_model(run) for run in sorted((tmp_path / "out" / "results").iterdir()))
     assert second.parent["fingerprint"] == first.fingerprint and model.parent is None
+    assert second.training["all"]["learning_rate"] < first.training["all"]["learning_rate"]
     assert len({path.read_bytes() for path in tmp_path.glob("out/raw/*/labelsTr/phantom_000.*")}) == 2
     for exported, trained in zip(*(one.networks["all"].parameters() for one in (model, second)), strict=True):
         assert exported.half().equal(trained.half())
