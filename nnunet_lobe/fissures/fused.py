@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from nnunet_lobe.anatomy import RIGHT_HORIZONTAL, RIGHT_OBLIQUE, Lobe, WholeFissure
 from nnunet_lobe.errors import Code, Remark
@@ -20,7 +21,7 @@ from nnunet_lobe.scans.upright import SAMPLING_MM
 MIN_UPPER_SHARE = 0.1  # of the lung. After an upper lobectomy, the lower lobe does come forward.
 MAX_TANGLED_ML = 25.0  # Less is only flagged, as most of that boundary is still worth more than a plane.
 MAX_UNSEEN_PERCENT = 25.0  # A middle lobe that lies on a visible fissure is no false one.
-MIN_SEEN_SHARE = 0.5  # of a boundary, for the visible part to stand for all of it
+MIN_SEEN_SHARE = 0.25  # of a boundary, for its largest visible patch to stand for all of it
 CHANCE_PERCENT = 10.0  # So much is seen of a boundary that lies on no fissure.
 USUAL_UPPER_SHARE = 0.38  # of the right lung, in Tang's maps
 USUAL_MIDDLE_SHARE, USUAL_SLOPE = 0.18, np.radians(70)  # of the right lung; a lower oblique fissure that branches off
@@ -63,10 +64,14 @@ def _cut_along_sheet(lung: Lung) -> np.ndarray:
     labels = lung.labels
     if (surface := lung.surface(RIGHT_OBLIQUE)) is None:
         return labels.array
-    seen = surface.inside & (lung.ridges.at(surface.points(np.zeros(1)))[..., 0] >= SEEN)
+    patches, _ = ndimage.label(surface.inside & (lung.ridges.at(surface.points(np.zeros(1)))[..., 0] >= SEEN))
+    seen = patches == np.bincount(patches.ravel(), minlength=2)[1:].argmax() + 1
     if seen.sum() < MIN_SEEN_SHARE * surface.inside.sum():
         return labels.array
-    surface, cut = replace(surface, heights=spread(surface.heights, seen)), labels.array.copy()
+    # The folds have tilted the surface's own plane, so the sheet goes on along that of its visible part.
+    terms = np.dstack([*np.indices(seen.shape), np.ones(seen.shape)])
+    slope = terms @ np.linalg.lstsq(terms[seen], surface.heights[seen], rcond=None)[0]
+    surface, cut = replace(surface, heights=slope + spread(surface.heights - slope, seen)), labels.array.copy()
     for index, plane in enumerate(cut):
         [heights] = surface.locate(labels.positions(plane[None] > 0) + labels.spacing_mm * (index, 0, 0))
         plane[plane > 0] = np.where(heights > 0, Lobe.RIGHT_UPPER, Lobe.RIGHT_LOWER)

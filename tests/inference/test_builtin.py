@@ -48,6 +48,7 @@ def test_a_real_scan_keeps_all_five_lobes(real_data, tmp_path):
     assert scores.mean() > 0.95 and scores.min() > 0.88 and not result.warnings
 
 
-def test_two_reconstructions_of_a_lung_with_fused_lobes_agree(real_data):
-    paths = (real_data / f"real/test/RICORD-1A-000082_{kernel}.nii.gz" for kernel in ("bone", "standard"))
-    assert dice(*(result.lobes for result in map(Segmenter().segment, paths))).min() > 0.95
+def test_a_lung_with_fused_lobes_is_divided_alike_in_another_kernel_and_thick_slices(real_data):
+    bone, soft = (sitk.ReadImage(real_data / f"real/test/RICORD-1A-000082_{k}.nii.gz") for k in ("bone", "standard"))
+    thin, thick = (Segmenter().segment(ct).lobes for ct in (bone, sitk.BinShrink(soft, [1, 1, 4])))
+    assert dice(sitk.Resample(thick, thin, interpolator=sitk.sitkLabelLinear), thin).min() > 0.94
