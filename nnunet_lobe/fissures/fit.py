@@ -43,10 +43,13 @@ class Move:
     def seen_share(self) -> float:
         return float(self.seen.sum() / self.surface.inside.sum())
 
-    def may_be_streaks(self) -> bool:
-        """In thick slices, motion and partial volume make sheets too, but level or scattered ones."""
-        if self.seen_share >= SURE_SHARE:
-            return False
+    def may_be_streaks(self, *, coarse: bool) -> bool:
+        """In thick slices, motion and partial volume make sheets too, but level or scattered ones.
+
+        Part of a sheet outweighs only a `coarse` network's guess, and no boundary that was drawn on the slices.
+        """
+        if self.seen_share >= SURE_SHARE or not coarse:
+            return self.seen_share < SURE_SHARE
         areas_mm2 = np.bincount(self.patches[self.seen], minlength=1) * CELL_MM**2
         if areas_mm2.max() < max(MIN_LONE_MM2, MIN_LONE_SHARE * areas_mm2.sum()):
             return True

@@ -52,7 +52,9 @@ class Lung:
         horizontal = self.surface(RIGHT_HORIZONTAL) if len(fissure.above) > 1 else None
         surface = self.surface(fissure)
         move = find_move(surface, self.ridges, labels, sides, horizontal) if surface else None
-        if not move or (wary and move.may_be_streaks()) or (not coarse and move.is_needless(labels.spacing_mm)):
+        if not move or (wary and move.may_be_streaks(coarse=coarse)):
+            return
+        if not coarse and move.is_needless(labels.spacing_mm):
             return
         voxels, above = move.crossings(labels, sides)
         upper = np.full(len(voxels), max(fissure.above, key=lambda lobe: np.sum(labels.coarser(6).array == lobe)))
