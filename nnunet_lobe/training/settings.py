@@ -147,9 +147,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 # For `plan --from-model`. docs/training.md gives the reasons.
 TUNING: dict[str, Any] = {
     "batch_size": 1,
-    "epochs": 6,
+    "epochs": 8,
     "optimizer": "muon",
-    "learning_rate": 4e-3,
+    "learning_rate": 3e-3,
     "weight_decay": 0,
     "deep_supervision": False,
     "augmentation": "noise",
