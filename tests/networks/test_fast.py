@@ -53,15 +53,16 @@ def test_the_fast_network_is_the_stock_network(precision, tolerance, batch):
     torch.testing.assert_close(fast.state_dict(), stock.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_every_norm_keeps_the_channels_last(device):
+@pytest.mark.parametrize(("device", "precision"), [("cpu", "auto"), ("cpu", "fp32"), ("cuda", "auto")])
+def test_every_norm_keeps_the_channels_last(device, precision):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    network, layouts = accelerate(build()).to(device), []
+    network, layouts = accelerate(build(), precision=precision).to(device), []
     for module in network.modules():
         if isinstance(module, torch.nn.InstanceNorm3d):
             module.register_forward_hook(lambda _, __, output: layouts.append(output.stride(1)))
-    network(torch.randn(2, 1, 16, 24, 32, device=device))
+    # In fp32, PyTorch convolves a sample of under 20,480 rows without oneDNN, in the plain layout.
+    network(torch.randn(2, 1, 160, 144, 8, device=device))
     assert set(layouts) == {1}
 
 
