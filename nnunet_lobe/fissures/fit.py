@@ -48,8 +48,10 @@ class Move:
 
         Part of a sheet outweighs only a `coarse` network's guess, and no boundary that was drawn on the slices.
         """
-        if self.seen_share >= SURE_SHARE or not coarse:
-            return self.seen_share < SURE_SHARE
+        if self.seen_share >= SURE_SHARE:
+            return False
+        if not coarse:
+            return True
         areas_mm2 = np.bincount(self.patches[self.seen], minlength=1) * CELL_MM**2
         if areas_mm2.max() < max(MIN_LONE_MM2, MIN_LONE_SHARE * areas_mm2.sum()):
             return True

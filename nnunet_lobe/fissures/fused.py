@@ -7,8 +7,8 @@ lobe swallows the middle one, and cuts a false middle lobe out of the upper one.
 from collections.abc import Callable
 from dataclasses import replace
 
+import cc3d
 import numpy as np
-from scipy import ndimage
 
 from nnunet_lobe.anatomy import RIGHT_HORIZONTAL, RIGHT_OBLIQUE, Lobe, WholeFissure
 from nnunet_lobe.errors import Code, Remark
@@ -64,8 +64,8 @@ def _cut_along_sheet(lung: Lung) -> np.ndarray:
     labels = lung.labels
     if (surface := lung.surface(RIGHT_OBLIQUE)) is None:
         return labels.array
-    patches, _ = ndimage.label(surface.inside & (lung.ridges.at(surface.points(np.zeros(1)))[..., 0] >= SEEN))
-    seen = patches == np.bincount(patches.ravel(), minlength=2)[1:].argmax() + 1
+    visible = surface.inside & (lung.ridges.at(surface.points(np.zeros(1)))[..., 0] >= SEEN)
+    seen = cc3d.largest_k(visible, 1, connectivity=4) > 0
     if seen.sum() < MIN_SEEN_SHARE * surface.inside.sum():
         return labels.array
     # The folds have tilted the surface's own plane, so the sheet goes on along that of its visible part.

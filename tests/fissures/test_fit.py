@@ -70,9 +70,8 @@ def test_in_thick_slices_half_a_sheet_counts_if_it_is_one_piece_and_slopes(make_
     block = make_block((2.5, 1.0, 1.0))
     block.horizontal = block.z + slope * block.y - 22
     lobes, drawn = block.lobes(0, 5), abs(block.x) > 19 if parted else block.x < -3
-    scan = block.scan(False, drawn)
-    assert (error_mm(block, look(scan, lobes, refine=True, coarse=True).lobes, lobes) > 0) == moves
-    assert error_mm(block, look(scan, lobes, refine=True).lobes, lobes) == 0
+    assert (error_mm(block, look(block.scan(False, drawn), lobes, refine=True, coarse=True).lobes, lobes) > 0) == moves
+    assert error_mm(block, look(block.scan(True, drawn), lobes, refine=True).lobes, lobes) == 0
 
 
 def test_a_piece_that_a_move_cut_off_joins_its_neighbour_and_an_old_one_stays():
